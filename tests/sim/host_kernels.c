@@ -89,6 +89,11 @@ static void call_jacobi(const union argument *a) {
     next[i] = (now[i - 1] + now[i + 1] + now[i - width] + now[i + width]) / 4;
 }
 
+/* The kernel of tests/cases/validation_overruns.c. */
+static void call_poke(const union argument *a) {
+    ((unsigned char *)a[0].pointer)[a[1].i] = 0;
+}
+
 /* clang-format off */
 #define VALUE(type) {sizeof(type), 0}
 #define POINTER_TO(type) {sizeof(void *), sizeof(type)}
@@ -96,6 +101,7 @@ static void call_jacobi(const union argument *a) {
 #define TEXTURE {sizeof(drv_texture), TEXTURE_ROW}
 #define SURFACE {sizeof(drv_texture), SURFACE_ROW}
 #define INT VALUE(int)
+#define WORD VALUE(uint64_t)
 #define SEVEN_INTS INT, INT, INT, INT, INT, INT, INT
 #define EIGHT_INTS INT, SEVEN_INTS
 
@@ -110,6 +116,10 @@ static const struct host_kernel kernels[] = {
     {"count_down", call_count_down, .parameters = {VALUE(uint64_t), POINTER_TO(unsigned)}},
     {"cucorei_set_condition", call_set_condition,
      .parameters = {VALUE(uint64_t), POINTER_TO(unsigned), INT}},
+    {"poke", call_poke, .parameters = {POINTER_TO(char), INT}},
+    /* The cases about validation give these two many signatures, and bodies that never act. */
+    {"take_words", call_empty, .parameters = {WORD, WORD, WORD, WORD, INT}},
+    {"take_struct", call_empty, .parameters = {VALUE(uint64_t[4]), INT}},
     {"empty", call_empty, .parameters = {{0}}},
     {"gate", call_empty, .parameters = {POINTER_TO(int)}, .is_gate = true},
     {"fault", call_fault, .parameters = {{0}}},

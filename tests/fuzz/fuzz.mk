@@ -3,7 +3,7 @@
 
 FUZZ_SECONDS ?= 3
 FUZZ_CC      ?= clang
-FUZZ_TARGETS ?= images entries includes types descriptors
+FUZZ_TARGETS ?= images entries includes types descriptors symbols kernels
 FUZZER       := $(BUILD)/fuzz/fuzzer
 FUZZ_RUNS    := $(addprefix fuzz-,$(FUZZ_TARGETS))
 

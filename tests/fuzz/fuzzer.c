@@ -171,15 +171,65 @@ static void fuzz_descriptors(cucorei_bytes input) {
     }
 }
 
+static void check_types(const cucorei_blob *types, size_t most) {
+    HOLDS(types->size % sizeof(cucorei_type) == 0 && types->size / sizeof(cucorei_type) <= most);
+    CUCOREI_BLOB_EACH(const cucorei_type, type, types) {
+        HOLDS(type->form <= CUCOREI_FORM_POINTER && type->pointee_form <= CUCOREI_FORM_POINTER);
+        HOLDS(type->form != CUCOREI_FORM_POINTER || type->size == sizeof(void *));
+    }
+}
+
+/* Gives the input after some text, as a string in a block of exactly that size. */
+static char *prefixed(const char *prefix, cucorei_bytes input) {
+    char *text = (char *)padded(input, strlen(prefix), 1);
+    for (size_t i = 0; prefix[i]; i++) text[i] = prefix[i];
+    return text;
+}
+
+/* The input is a whole symbol, or the rest of one. It must not spoil a parameter before it. */
+static void fuzz_symbols(cucorei_bytes input) {
+    static const char *const starts[] = {"_Z1kPKf", "_Z1kIPKfiEvT_", "_Z1sIPFvPKf", "_Z", ""};
+    for (size_t i = 0; i < CUCOREI_COUNT(starts); i++) {
+        char *symbol = prefixed(starts[i], input);
+        cucorei_blob types = {0};
+        cucorei_symbol_read_types(symbol, i == 2, &types);
+        check_types(&types, strlen(symbol));
+        const cucorei_type *first = (const cucorei_type *)(const void *)types.data;
+        if (i == 0 || i == 2) HOLDS(first && first->points_to_const && first->pointee_size == 4);
+        cucorei_alloc_free(types.data);
+        free(symbol);
+    }
+}
+
+/* The input is a kernel in PTX from its name on, or the rest of one's body. */
+static void fuzz_kernels(cucorei_bytes input) {
+    static const char *const starts[] = {
+        "k(.param .u64 p, .param .b8 s[16]) { ld.param.u64 a, [s+8]; st.u32 [a], 0; ", ""};
+    for (size_t i = 0; i < CUCOREI_COUNT(starts); i++) {
+        char *entry = prefixed(starts[i], input);
+        cucorei_blob types = {0}, places = {0};
+        cucorei_ptx_read_pointers(entry, &types, &places);
+        check_types(&types, strlen(entry));
+        CUCOREI_BLOB_EACH(const cucorei_pointer_place, place, &places)
+            HOLDS(place->parameter < types.size / sizeof(cucorei_type) && !place->is_declared);
+        const cucorei_pointer_place *first =
+            (const cucorei_pointer_place *)(const void *)places.data;
+        if (i == 0)
+            HOLDS(first && first->parameter == 1 && first->offset == 8 && first->is_written);
+        cucorei_alloc_free(types.data);
+        cucorei_alloc_free(places.data);
+        free(entry);
+    }
+}
+
 static void (*chosen_target(void))(cucorei_bytes) {
     static const struct {
         const char *name;
         void (*run)(cucorei_bytes);
-    } targets[] = {{"images", fuzz_images},
-                   {"entries", fuzz_entries},
-                   {"includes", fuzz_includes},
-                   {"types", fuzz_types},
-                   {"descriptors", fuzz_descriptors}};
+    } targets[] = {{"images", fuzz_images},           {"entries", fuzz_entries},
+                   {"includes", fuzz_includes},       {"types", fuzz_types},
+                   {"descriptors", fuzz_descriptors}, {"symbols", fuzz_symbols},
+                   {"kernels", fuzz_kernels}};
     const char *name = getenv("FUZZ_TARGET");
     for (size_t i = 0; name && i < CUCOREI_COUNT(targets); i++)
         if (strcmp(name, targets[i].name) == 0) return targets[i].run;

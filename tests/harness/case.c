@@ -49,7 +49,15 @@ static void judge_at_exit(void) {
     if (failed) _Exit(FAILED);
 }
 
+/* This is for tests/checks/validation.sh. */
+static void name_if_warned(const harness_case *test, size_t warnings_before) {
+    if (!getenv("HARNESS_NAME_WARNED") || cucore_validation_count() == warnings_before) return;
+    printf("warned %s\n", test->name);
+    hooks_print_warnings();
+}
+
 enum outcome case_run(const harness_case *test) {
+    size_t warnings_before = cucore_validation_count();
     if (test->environment) atexit(judge_at_exit);
     failed = skipped = false;
     running_process = harness_os_process_id();
@@ -58,6 +66,7 @@ enum outcome case_run(const harness_case *test) {
     if (!failed) run_step(test->run);
     if (!failed && test->wrapped) run_step(fixture_tear_down);
     if (failed) hooks_print_log();
+    name_if_warned(test, warnings_before);
     running = NULL;
     return failed ? FAILED : skipped ? SKIPPED : PASSED;
 }

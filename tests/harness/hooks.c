@@ -15,6 +15,7 @@ static atomic_bool allocation_failed;
 static struct {
     size_t count, count_at[LEVEL_COUNT];
     char entries[KEPT_ENTRIES][1024];
+    cucore_log_level levels[KEPT_ENTRIES];
 } record;
 
 /* Relaxed, so that the counters do not order threads and hide the library's races. */
@@ -60,6 +61,7 @@ static void write_log(void *user, cucore_log_level level, const cucore_error *er
     if (record.count < KEPT_ENTRIES)
         snprintf(record.entries[record.count], sizeof *record.entries, "%s: %s",
                  error->function ? error->function : "", error->message ? error->message : "");
+    if (record.count < KEPT_ENTRIES) record.levels[record.count] = level;
     record.count++;
     if ((size_t)level < LEVEL_COUNT) record.count_at[level]++;
     harness_os_unlock();
@@ -101,6 +103,16 @@ void hooks_print_log(void) {
     size_t end = record.count < KEPT_ENTRIES ? record.count : KEPT_ENTRIES;
     for (size_t i = end > PRINTED_ENTRIES ? end - PRINTED_ENTRIES : 0; i < end; i++)
         printf("    log: %s\n", record.entries[i]);
+    harness_os_unlock();
+}
+
+void hooks_print_warnings(void) {
+    harness_os_lock();
+    for (size_t i = 0, left = PRINTED_ENTRIES; left && i < record.count && i < KEPT_ENTRIES; i++) {
+        if (record.levels[i] != CUCORE_LOG_WARNING) continue;
+        printf("    warning: %s\n", record.entries[i]);
+        left--;
+    }
     harness_os_unlock();
 }
 

@@ -19,5 +19,6 @@ bool fixture_spoilt_driver(void);
 /* hooks.c */
 void hooks_install(cucore_config *config);
 void hooks_print_log(void);
+void hooks_print_warnings(void);
 
 #endif

@@ -9285,7 +9285,6 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(EventQuery, , 2000, (T(CUevent))) \
     X(EventSynchronize, , 2000, (T(CUevent))) \
     X(EventElapsedTime, , 2000, (float *, T(CUevent), T(CUevent))) \
-    X(EventElapsedTime_v2, , 12080, (float *, T(CUevent), T(CUevent))) \
     X(MemGetInfo, _v2, 3020, (size_t *, size_t *)) \
     X(MemAlloc, _v2, 3020, (T(CUdeviceptr) *, size_t)) \
     X(MemAllocManaged, , 6000, (T(CUdeviceptr) *, size_t, unsigned)) \
@@ -9508,6 +9507,7 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
 /* These rows are later versions of functions that are in the list above too, since older drivers
  * have only the first. So our names for them keep the suffix. */
 #define CUCOREI_DRIVER_SECOND_VERSIONS(X, T) \
+    X(EventElapsedTime, _v2, 12080, (float *, T(CUevent), T(CUevent))) \
     X(GraphNodeGetDependencies, _v2, 12030, (T(CUgraphNode), T(CUgraphNode) *, \
         T(CUgraphEdgeData) *, size_t *)) \
     X(GraphNodeGetDependentNodes, _v2, 12030, (T(CUgraphNode), T(CUgraphNode) *, \
@@ -46697,6 +46697,7 @@ typedef struct cucorei_buffer_facts {
     /* The rest is for a buffer with guards. */
     uint32_t pattern; /* It is 0 if there are none, or once there is no more to learn from them. */
     bool is_damaged;  /* That has been reported. */
+    cucorei_marker *filled; /* It follows the fill of the guards. It is held, and may be NULL. */
     cucorei_past_access last_write; /* That of the latest kernel to be given it for writing. */
 } cucorei_buffer_facts;
 
@@ -46859,7 +46860,7 @@ typedef struct cucorei_pointer {
     const cucore_input *input;   /* It is NULL unless the argument is one. */
     unsigned argument;
     unsigned form; /* The cucorei_form in which the program gave it. */
-    bool is_in_struct, is_read_only;
+    bool is_in_struct, is_read_only, is_empty;
     cucorei_pointer_place place;
 } cucorei_pointer;
 
@@ -47072,6 +47073,10 @@ CUCOREI_SHARED cucore_status cucorei_timer_new(cucorei_context_state *state, cuc
 
 /* Gives a spare timing, which is made if need be. It is NULL if there are too many. */
 CUCOREI_SHARED cucore_status cucorei_timing_try_take(cucorei_timer *timer, cucorei_timing **timing);
+
+/* Makes enough spare timings for a frame's zones. Creating an event waits for any thread that is
+ * blocked on a full queue, which a zone in a shipped program should not. */
+CUCOREI_SHARED cucore_status cucorei_timer_stock(cucorei_timer *timer);
 
 /* Makes a timing a spare one again. */
 CUCOREI_SHARED void cucorei_timing_discard(cucorei_timer *timer, cucorei_timing *timing);
@@ -48081,7 +48086,10 @@ CUCOREI_SHARED void cucorei_history_add(cucorei_blob *history, const cucorei_acc
     cucorei_past_access *added =
         (cucorei_past_access *)(void *)cucorei_blob_extend(history, sizeof *added);
     history->failed = false;
-    if (!added) return;
+    if (!added) {
+        cucorei_validation_go_blind();
+        return;
+    }
     memset(&added->point, 0, sizeof added->point);
     cucorei_point_assign(&added->point, point);
     added->range = access->range;
@@ -48214,6 +48222,7 @@ static void cucorei_buffer_facts_empty(cucorei_record *record) {
     cucorei_buffer_facts *facts = (cucorei_buffer_facts *)record;
     cucorei_history_free(&facts->history);
     cucorei_point_clear(&facts->last_write.point);
+    cucorei_object_drop(facts->filled);
 }
 
 CUCOREI_SHARED cucorei_buffer_facts *cucorei_buffer_facts_need(const void *buffer) {
@@ -48226,7 +48235,10 @@ CUCOREI_SHARED void cucorei_order_access(const cucorei_access *access, const cuc
     /* A graph may name a borrowed buffer that has gone, and a deed one that it found by address. */
     if (!cucorei_object_is(access->memory, &cucorei_buffer_class)) return;
     cucorei_buffer_facts *facts = cucorei_buffer_facts_need(access->memory);
-    if (!facts) return;
+    if (!facts) {
+        cucorei_validation_go_blind();
+        return;
+    }
     if (!point || !cucorei_point_is_behind_value(point))
         cucorei_history_add(&facts->history, access, author, point);
     if (author->is_kernel && point) cucorei_guards_note_write(facts, access, author, point);
@@ -48611,7 +48623,7 @@ typedef struct cucorei_survey {
     cucorei_table listed; /* It has a key for each node outside the bodies. */
     cucorei_table summed; /* It has a key for each access in the summary. */
     cucorei_blob placed;
-    bool is_changed_copy;
+    bool doubts_captured; /* It is a copy, and some of the captured nodes have been edited. */
 } cucorei_survey;
 
 static bool cucorei_survey_note_key(cucorei_table *table, uintptr_t key, void *value) {
@@ -48626,14 +48638,14 @@ static const cucorei_node *cucorei_survey_find_node(const cucorei_survey *survey
 }
 
 /* Whether a captured call still does what it did. Its holdings are those of the whole capture,
- * which stay when its node is changed, disabled or removed. In a copy of its graph it is not known
- * which node is its own, so a change to any puts it in doubt. */
+ * which stay when its node is changed, disabled or removed. */
 static bool cucorei_survey_is_current(const cucorei_survey *survey,
                                       const cucorei_footprint *footprint) {
     const cucorei_node *node = cucorei_survey_find_node(survey, footprint->node);
+    if (survey->doubts_captured && footprint->graph != survey->definition->handle) return false;
     if (node) return !node->holdings && !node->disabled;
-    if (footprint->graph != survey->definition->handle) return !survey->is_changed_copy;
-    return cucorei_table_look_up(&survey->listed, (uintptr_t)footprint->node) != NULL;
+    return footprint->graph != survey->definition->handle ||
+           cucorei_table_look_up(&survey->listed, (uintptr_t)footprint->node);
 }
 
 static void cucorei_survey_add_footprint(cucorei_survey *survey, const cucorei_footprint *footprint,
@@ -48646,13 +48658,15 @@ static void cucorei_survey_add_footprint(cucorei_survey *survey, const cucorei_f
         cucorei_blob_append(&survey->facts->recorded, &footprint->recorded, sizeof(void *));
     CUCOREI_BLOB_EACH(const cucorei_access, access, &footprint->accesses) {
         cucorei_graph_access summed = {*access, footprint->author};
-        cucorei_hash key = {(uintptr_t)access->memory, access->writes};
+        cucorei_hash key = {0, access->writes};
+        cucorei_hash_word(&key, (uintptr_t)access->memory);
         cucorei_hash_bytes(&key, &access->range, sizeof access->range);
         if (cucorei_survey_note_key(&survey->summed, cucorei_hash_to_key(key), NULL))
             cucorei_blob_append(&survey->facts->accesses, &summed, sizeof summed);
     }
     CUCOREI_BLOB_EACH(const cucorei_input_use, use, &footprint->input_uses) {
-        cucorei_hash key = {(uintptr_t)use->input, 0};
+        cucorei_hash key = {0, 0};
+        cucorei_hash_word(&key, (uintptr_t)use->input);
         cucorei_hash_bytes(&key, &use->type, sizeof use->type);
         if (cucorei_survey_note_key(&survey->summed, cucorei_hash_to_key(key), NULL))
             cucorei_blob_append(&survey->facts->input_uses, use, sizeof *use);
@@ -48693,7 +48707,7 @@ static void cucorei_survey_check(const cucorei_survey *survey, cucorei_CUgraph g
         const cucorei_node *node = cucorei_survey_find_node(survey, placed->node);
         if (graph != (node ? node->graph : survey->definition->handle)) continue;
         placed->rank = cucorei_node_order_rank(&order, placed->node);
-        cucorei_blob_append(&sorted, placed, sizeof *placed);
+        if (placed->rank) cucorei_blob_append(&sorted, placed, sizeof *placed);
     }
     if (sorted.size)
         qsort(sorted.data, sorted.size / sizeof(cucorei_placed_footprint),
@@ -48702,6 +48716,31 @@ static void cucorei_survey_check(const cucorei_survey *survey, cucorei_CUgraph g
         cucorei_node_order_check(&order, placed->node, placed->footprint);
     cucorei_node_order_free(&order);
     cucorei_alloc_free(sorted.data);
+}
+
+/* Counts the captured calls in some holdings, but not those in a node's own. */
+static size_t cucorei_survey_count_captured(const cucorei_survey *survey,
+                                            const cucorei_holdings *holdings) {
+    size_t count = 0;
+    if (cucorei_table_find(&survey->owners, (uintptr_t)holdings)) return 0;
+    CUCOREI_TABLE_EACH(const void, member, &holdings->members) {
+        if (cucorei_object_is(member, &cucorei_holdings_class))
+            count += cucorei_survey_count_captured(survey, (const cucorei_holdings *)member);
+        else
+            count += cucorei_object_is(member, &cucorei_footprint_class);
+    }
+    return count;
+}
+
+/* Nothing says which node of a copy a captured call has become. If there are fewer untouched nodes
+ * than such calls, one has been changed, disabled or removed, and it could be any of them. */
+static bool cucorei_survey_misses_captured(const cucorei_survey *survey) {
+    size_t touched = 0;
+    if (!survey->definition->source) return false;
+    CUCOREI_TABLE_EACH(const cucorei_node, node, &survey->definition->nodes)
+        touched += node->holdings || node->disabled;
+    return touched + cucorei_survey_count_captured(survey, survey->definition->holdings) >
+           survey->listed.count;
 }
 
 static void cucorei_survey_run(cucorei_survey *survey) {
@@ -48714,12 +48753,11 @@ static void cucorei_survey_run(cucorei_survey *survey) {
     cucorei_alloc_free(handles);
     for (size_t i = 0; i < nodes->capacity; i++) {
         const cucorei_node *node = (const cucorei_node *)nodes->entries[i].value;
-        if (node && survey->definition->source && (node->holdings || node->disabled))
-            survey->is_changed_copy = true;
         if (node && node->holdings)
             cucorei_survey_note_key(&survey->owners, (uintptr_t)node->holdings,
                                     (void *)nodes->entries[i].key);
     }
+    survey->doubts_captured = cucorei_survey_misses_captured(survey);
     cucorei_survey_gather(survey, survey->definition->holdings, NULL);
     cucorei_survey_check(survey, survey->definition->handle);
     CUCOREI_TABLE_EACH(const cucorei_node, node, nodes) {
@@ -49503,6 +49541,8 @@ CUCOREI_SHARED void cucorei_pointer_describe(cucorei_pointer *pointer, const cuc
     if (cucorei_object_is_usable(arg->buffer, &cucorei_buffer_class)) pointer->buffer = arg->buffer;
     pointer->size =
         arg->kind == CUCORE_ARG_BUFFER && pointer->buffer ? arg->buffer->size : arg->size;
+    /* A view that has elements has a note, whatever size it gives. */
+    pointer->is_empty = !pointer->size && !arg->note.form;
     pointer->is_read_only = (arg->note.flags & CUCOREI_VIEW_READ_ONLY) ||
                             (pointer->buffer && pointer->buffer->read_only);
     pointer->pitch = arg->note.pitch;
@@ -49524,6 +49564,7 @@ CUCOREI_SHARED bool cucorei_pointer_get_access(const cucorei_pointer *pointer,
                                                cucorei_access *access) {
     size_t size = pointer->size ? pointer->size : 1;
     bool writes = pointer->place.is_written;
+    if (pointer->is_empty && pointer->buffer) return false;
     if (pointer->buffer && cucorei_buffer_contains(pointer->buffer, pointer->address, 1))
         *access = cucorei_access_of(pointer->buffer, pointer->address, size, writes);
     else if (pointer->buffer || !cucorei_access_find(pointer->address, size, writes, access))
@@ -49618,6 +49659,15 @@ static CUCOREI_COLD bool cucorei_deed_may_use_graph_memory(const cucorei_deed *d
 #endif
 }
 
+static bool cucorei_pool_is_closed_to(const cucorei_pool *pool, int device) {
+    cucorei_CUmemAccessDesc grant = cucorei_access_describe(device, CUCORE_ACCESS_NONE);
+    cucorei_scope scope;
+    if (cucorei_scope_enter(NULL, &scope) != CUCORE_OK) return false;
+    cucore_status status =
+        CUCOREI_CU(MemPoolGetAccess, (&grant.flags, pool->handle, &grant.location));
+    return cucorei_scope_leave(&scope, status) == CUCORE_OK && !grant.flags;
+}
+
 /* Refuses another device's memory, if it is sure that this one has no access to that. */
 static CUCOREI_COLD void cucorei_pointer_check_peer(cucorei_deed *deed,
                                                     const cucorei_pointer *pointer,
@@ -49627,9 +49677,7 @@ static CUCOREI_COLD void cucorei_pointer_check_peer(cucorei_deed *deed,
     char end[160];
     cucorei_name label = {""};
     (void)cucorei_cu.DeviceCanAccessPeer(&is_possible, device, owner);
-    bool is_ours_alone = pool && pool->handle && !pool->foreign && device < 64;
-    if (is_possible && (!is_ours_alone || (cucorei_atomic_load(&pool->peers) >> device & 1)))
-        return;
+    if (is_possible && !(pool && pool->handle && cucorei_pool_is_closed_to(pool, device))) return;
     if (buffer) cucorei_name_set_label(&label, buffer);
     snprintf(end, sizeof end, " on device %d, which device %d cannot reach; %s", owner, device,
              is_possible ? "copy it, or call cucore_mr_set_access" : "copy it there first");
@@ -49646,15 +49694,26 @@ static bool cucorei_address_awaits_check(const void *address) {
     return is_waiting;
 }
 
+/* Whether a byte is in some allocation: a buffer, a bare piece of a heap, or someone else's. */
+static CUCOREI_COLD bool cucorei_byte_is_allocated(const void *address) {
+    cucore_location location;
+    bool is_free = false;
+    cucore_buffer *buffer = cucorei_buffer_hold_at((uintptr_t)address, &is_free);
+    bool is_inside = buffer && cucorei_buffer_contains(buffer, address, 1);
+    cucorei_object_drop(buffer);
+    if (buffer || is_free) return is_inside;
+    return cucorei_location_query(address, &location) != CUCORE_OK ||
+           location.kind != CUCORE_MEMORY_HOST;
+}
+
 /* Checks an address that is in none of our buffers. It may be just past the end of an allocation,
  * as an iterator's end is. */
 static void cucorei_pointer_check_foreign(cucorei_deed *deed, const cucorei_pointer *pointer,
                                           bool is_free) {
     const void *before = cucorei_pointer_offset(pointer->address, -1);
     cucore_location location;
-    cucorei_access unused;
-    is_free = is_free || cucorei_address_awaits_check(pointer->address);
-    if (is_free && !cucorei_access_find(before, 1, false, &unused)) {
+    if (is_free ? !cucorei_byte_is_allocated(before)
+                : cucorei_address_awaits_check(pointer->address)) {
         cucorei_pointer_refuse_stray(deed, pointer, true);
         return;
     }
@@ -50011,13 +50070,13 @@ static uint32_t cucorei_pattern_next(void) {
     return UINT32_C(0x7FF17FF1) + (number / CHOICES << 16) + number % CHOICES;
 }
 
-/* Guards would count against a budget, and be seen by whoever else has the pool. Without a heap,
+/* Guards would count against a budget, and be seen by whoever else has the pool. With no_cache,
  * the program has asked for exact allocations. A context that may vanish cannot wait for a free. */
 static bool cucorei_buffer_suits_guards(const cucore_buffer *buffer, const cucore_mr *mr) {
     const cucorei_pool *pool = cucorei_mr_pool(mr);
     cucore_stream *home = buffer->tracked.home;
     cucorei_venue venue;
-    if (!pool || !pool->heap || pool->shared || pool->foreign) return false;
+    if (!pool || !cucorei_heap_is_wanted() || pool->shared || pool->foreign) return false;
     if (pool->max_size || cucorei_atomic_load(&pool->budget)) return false;
     if (!buffer->size || buffer->size > pool->state->memory) return false;
     if (pool->kind == CUCORE_MEMORY_MANAGED) return false;
@@ -50043,7 +50102,8 @@ static cucore_status cucorei_guarded_queue_fill(const cucore_buffer *buffer, uin
 }
 
 /* The fill is a part of the allocation, so other streams must wait for it too. */
-static cucore_status cucorei_guarded_fill_at_birth(cucore_buffer *buffer, uint32_t pattern) {
+static cucore_status cucorei_guarded_fill_at_birth(cucore_buffer *buffer, uint32_t pattern,
+                                                   cucorei_marker **filled) {
     cucorei_tracked *tracked = &buffer->tracked;
     cucorei_marker *former = tracked->birth_marker;
     cucorei_work work;
@@ -50052,6 +50112,7 @@ static cucore_status cucorei_guarded_fill_at_birth(cucore_buffer *buffer, uint32
                                         : cucorei_guarded_queue_fill(buffer, pattern, work.handle);
     bool is_queued = status == CUCORE_OK;
     if (is_queued) status = cucorei_tracked_note_birth(tracked);
+    if (status == CUCORE_OK) status = cucorei_stream_mark(tracked->home, filled);
     if (is_queued && status != CUCORE_OK) status = cucorei_work_sync_stream(&work);
     if (tracked->birth_marker != former) cucorei_object_drop(former);
     return cucorei_work_end(&work, status);
@@ -50063,14 +50124,17 @@ CUCOREI_SHARED void cucorei_guards_note_allocation(const cucorei_notice *notice)
         buffer->guard = CUCOREI_GUARD;
     if (!notice->is_over || notice->status != CUCORE_OK || !buffer->guard) return;
     uint32_t pattern = cucorei_pattern_next();
+    cucorei_marker *filled = NULL;
     if (buffer->location.kind == CUCORE_MEMORY_PINNED)
         cucorei_guarded_fill_on_host(buffer, pattern);
-    else if (cucorei_guarded_fill_at_birth(buffer, pattern) != CUCORE_OK)
-        return;
+    else if (cucorei_guarded_fill_at_birth(buffer, pattern, &filled) != CUCORE_OK)
+        pattern = 0;
     cucorei_validation_lock();
     cucorei_buffer_facts *facts = cucorei_buffer_facts_need(buffer);
     if (facts) facts->pattern = pattern;
+    if (facts) facts->filled = filled;
     cucorei_validation_unlock();
+    if (!facts) cucorei_object_drop(filled);
 }
 
 CUCOREI_SHARED void cucorei_guards_note_write(cucorei_buffer_facts *facts,
@@ -50134,10 +50198,11 @@ static CUCOREI_COLD void cucorei_overrun_report(const cucore_buffer *buffer,
                                                 const cucorei_buffer_facts *facts, size_t reach,
                                                 bool is_after) {
     const cucorei_past_access *write = &facts->last_write;
-    cucorei_hash place = {is_after, write->argument};
+    cucorei_hash place = {0, 0};
     cucorei_name label;
     char text[512] = "";
     cucorei_name_set_label(&label, buffer);
+    cucorei_hash_word(&place, 2 * (uint64_t)write->argument + is_after);
     cucorei_hash_text(&place, label.text);
     cucorei_hash_text(&place, write->author.work.text);
     cucorei_message_append_object(text, sizeof text, "buffer", label.text);
@@ -50170,7 +50235,8 @@ static void cucorei_guards_check(const cucore_buffer *buffer, uint32_t pattern, 
 }
 
 typedef struct cucorei_due_buffer {
-    cucore_buffer *buffer; /* It is held. */
+    cucore_buffer *buffer; /* It is held, and its facts hold the marker. */
+    cucorei_marker *filled;
     uint32_t pattern;
 } cucorei_due_buffer;
 
@@ -50181,7 +50247,8 @@ CUCOREI_SHARED void cucorei_guards_check_finished(void) {
     for (size_t i = 0; i < written->capacity; i++) {
         const cucorei_buffer_facts *facts = (const cucorei_buffer_facts *)written->entries[i].value;
         if (!facts || !cucorei_point_is_finished(&facts->last_write.point)) continue;
-        cucorei_due_buffer entry = {(cucore_buffer *)written->entries[i].key, facts->pattern};
+        cucorei_due_buffer entry = {(cucore_buffer *)written->entries[i].key, facts->filled,
+                                    facts->pattern};
         if (!cucorei_object_try_hold(&entry.buffer->tracked.object)) continue;
         cucorei_blob_append(&due, &entry, sizeof entry);
         if (due.failed) cucorei_object_drop(entry.buffer);
@@ -50195,7 +50262,9 @@ CUCOREI_SHARED void cucorei_guards_check_finished(void) {
     }
     cucorei_validation_unlock();
     CUCOREI_BLOB_EACH(const cucorei_due_buffer, entry, &due) {
-        cucorei_guards_check(entry->buffer, entry->pattern, false);
+        /* A wait is taken to cover what other threads queued meanwhile, which may not have run. */
+        if (cucorei_marker_is_reached(entry->filled))
+            cucorei_guards_check(entry->buffer, entry->pattern, false);
         cucorei_object_drop(entry->buffer);
     }
     cucorei_alloc_free(due.data);
@@ -50486,8 +50555,9 @@ static void *cucorei_recording_intern(cucorei_table *table, cucorei_hash key, si
 static cucorei_tally *cucorei_recording_get_tally(cucorei_recording *recording,
                                                   cucorei_span_kind kind, const char *name,
                                                   const char *symbol, size_t most) {
-    cucorei_hash key = {(uint64_t)kind, 0};
+    cucorei_hash key = {0, 0};
     size_t size = CUCOREI_MIN(strlen(name), (size_t)CUCOREI_LONGEST_NAME) + 1;
+    cucorei_hash_word(&key, (uint64_t)kind);
     cucorei_hash_text(&key, symbol ? symbol : name);
     cucorei_tally *tally = (cucorei_tally *)cucorei_recording_intern(&recording->tallies, key,
                                                                      sizeof *tally + size, most);
@@ -50501,8 +50571,9 @@ static cucorei_tally *cucorei_recording_get_tally(cucorei_recording *recording,
 
 static const cucorei_track *cucorei_recording_get_track(cucorei_recording *recording,
                                                         const cucorei_report *report) {
-    cucorei_hash key = {report->context_id, 0};
+    cucorei_hash key = {0, 0};
     size_t count = recording->tracks.count;
+    cucorei_hash_word(&key, report->context_id);
     cucorei_hash_word(&key, report->stream_id);
     cucorei_track *track = (cucorei_track *)cucorei_recording_intern(
         &recording->tracks, key, sizeof *track, CUCOREI_MOST_NAMES);
@@ -50885,33 +50956,32 @@ CUCOREI_SHARED size_t cucorei_timer_abandon(cucorei_timer *timer) {
     return count;
 }
 
-/* Creating an event waits for any thread that is blocked on a full queue, which a zone should not.
- * If this fails, timings are made when they are needed. */
-static void cucorei_timer_stock(cucorei_timer *timer) {
-    cucorei_timing *timing = NULL;
-    while (timer->timings < CUCOREI_STOCKED_TIMINGS) {
-        timer->timings++;
-        if (cucorei_timing_create(timer, &timing) != CUCORE_OK) return;
-        cucorei_timing_discard(timer, timing);
+CUCOREI_SHARED cucore_status cucorei_timer_stock(cucorei_timer *timer) {
+    cucorei_timing *taken = NULL, *timing = NULL;
+    cucore_status status = CUCORE_OK;
+    for (int i = 0; i < CUCOREI_STOCKED_TIMINGS && status == CUCORE_OK; i++) {
+        status = cucorei_timing_try_take(timer, &timing);
+        if (!timing) break;
+        timing->next = taken;
+        taken = timing;
     }
+    cucorei_timer_lock(timer);
+    cucorei_timings_give_back(timer, taken);
+    cucorei_lock_release(&timer->lock);
+    return status;
 }
 
 CUCOREI_SHARED cucore_status cucorei_timer_new(cucorei_context_state *state,
                                                cucorei_timer **timer) {
     cucorei_timer *fresh = (cucorei_timer *)cucorei_alloc_zeroed(sizeof *fresh);
-    cucorei_hush hush;
     CUCOREI_GOT(fresh);
     fresh->state = state;
     cucore_status status = cucorei_timed_event_create(fresh, &fresh->anchor);
-    if (status != CUCORE_OK) {
+    if (status == CUCORE_OK)
+        *timer = fresh;
+    else
         cucorei_alloc_free(fresh);
-        return status;
-    }
-    cucorei_hush_begin(&hush);
-    cucorei_timer_stock(fresh);
-    cucorei_hush_end(&hush);
-    *timer = fresh;
-    return CUCORE_OK;
+    return status;
 }
 
 CUCOREI_SHARED void cucorei_timer_free(cucorei_timer *timer) {
@@ -51557,6 +51627,39 @@ static size_t cucorei_trace_thread(size_t track, bool of_zones) {
     return 2 * track + (of_zones ? 1 : 2);
 }
 
+/* A span as it is written, and the one that it is inside. */
+typedef struct cucorei_trace_slice {
+    struct cucorei_trace_slice *outer;
+    uint64_t start, end;
+    uint32_t depth;
+} cucorei_trace_slice;
+
+static bool cucorei_trace_slice_is_inside(const cucorei_trace_slice *slice,
+                                          const cucorei_trace_slice *other) {
+    return other->depth < slice->depth ||
+           (other->depth == slice->depth && other->end >= slice->end);
+}
+
+/* Trims a slice so that it nests among those that are open on its thread. It may not, since clocks
+ * drift, threads share streams, and a programmatic launch overlaps the one before. */
+static void cucorei_trace_slice_fit(cucorei_trace_slice *slice, cucorei_trace_slice **innermost) {
+    cucorei_trace_slice *crossed = NULL;
+    while (*innermost && (*innermost)->end <= slice->start) *innermost = (*innermost)->outer;
+    slice->outer = *innermost;
+    while (slice->outer && !cucorei_trace_slice_is_inside(slice, slice->outer)) {
+        crossed = slice->outer;
+        slice->outer = crossed->outer;
+    }
+    /* A zone can seem to start after one that is inside it. */
+    bool is_around = crossed && crossed->depth > slice->depth;
+    *(is_around ? &crossed->outer : innermost) = slice;
+    if (crossed) slice->start = is_around ? crossed->start : crossed->end;
+    if (crossed) slice->end = CUCOREI_MAX(slice->end, crossed->end);
+    if (!slice->outer) return;
+    slice->start = CUCOREI_MAX(slice->start, slice->outer->start);
+    slice->end = CUCOREI_MIN(CUCOREI_MAX(slice->end, slice->start), slice->outer->end);
+}
+
 static void cucorei_trace_write_text(cucorei_blob *out, const char *key, const char *text) {
     cucorei_blob_print(out, "\"%s\":\"", key);
     cucorei_blob_append_escaped(out, text, CUCOREI_AS_JSON);
@@ -51581,15 +51684,15 @@ static void cucorei_trace_name_thread(cucorei_blob *out, const cucorei_track *tr
 }
 
 static void cucorei_trace_write_span(cucorei_blob *out, const cucorei_timed_span *span,
-                                     const cucorei_track *track) {
+                                     const cucorei_trace_slice *slice, const cucorei_track *track) {
     cucorei_number_text start, duration;
     cucorei_name room;
     cucorei_blob_print(
         out, ",\n{\"ph\":\"X\",\"cat\":\"%s\",\"pid\":%d,\"tid\":%zu,\"ts\":%s,\"dur\":%s,",
         cucorei_span_kind_names[span->tally->kind], track->device + 1,
         cucorei_trace_thread(track->index, span->tally->kind == CUCOREI_SPAN_ZONE),
-        cucorei_number_format(&start, span->start, 1000, 3),
-        cucorei_number_format(&duration, span->duration, 1000, 3));
+        cucorei_number_format(&start, slice->start, 1000, 3),
+        cucorei_number_format(&duration, slice->end - slice->start, 1000, 3));
     cucorei_trace_write_text(out, "name", span->tally->row.name);
     cucorei_blob_print(out, ",\"args\":{\"bytes\":%zu,", span->bytes);
     cucorei_trace_write_text(out, "label", span->label);
@@ -51602,9 +51705,11 @@ CUCOREI_SHARED void cucorei_snapshot_write_trace(const cucorei_snapshot *snapsho
                                                  cucorei_blob *out) {
     cucorei_number_text time;
     char description[512];
-    bool *is_named =
-        (bool *)cucorei_alloc_zeroed(cucorei_trace_thread(snapshot->track_count, true));
-    out->failed |= !is_named;
+    cucorei_trace_slice **innermost = (cucorei_trace_slice **)cucorei_alloc_zeroed(
+        cucorei_trace_thread(snapshot->track_count, true) * sizeof *innermost);
+    cucorei_trace_slice *slices =
+        (cucorei_trace_slice *)cucorei_alloc_zeroed(snapshot->span_count * sizeof *slices);
+    out->failed |= !innermost || !slices;
     cucorei_snapshot_describe(snapshot, description, sizeof description);
     cucorei_blob_append_text(out, "{\"displayTimeUnit\":\"ns\",\"otherData\":{");
     cucorei_trace_write_text(out, "label", snapshot->totals.label.text);
@@ -51613,14 +51718,17 @@ CUCOREI_SHARED void cucorei_snapshot_write_trace(const cucorei_snapshot *snapsho
     cucorei_blob_append_text(
         out, "},\"traceEvents\":[\n{\"ph\":\"M\",\"name\":\"process_name\",\"pid\":1000,"
              "\"args\":{\"name\":\"Buffers and arrays\"}}");
-    for (size_t i = 0; is_named && i < snapshot->span_count; i++) {
+    for (size_t i = 0; innermost && slices && i < snapshot->span_count; i++) {
         const cucorei_timed_span *span = &snapshot->spans[i];
         bool is_zone = span->tally->kind == CUCOREI_SPAN_ZONE;
         size_t thread = cucorei_trace_thread(span->track, is_zone);
-        if (!is_named[thread])
+        if (!innermost[thread])
             cucorei_trace_name_thread(out, &snapshot->tracks[span->track], is_zone);
-        is_named[thread] = true;
-        cucorei_trace_write_span(out, span, &snapshot->tracks[span->track]);
+        slices[i].start = span->start;
+        slices[i].end = span->start + span->duration;
+        slices[i].depth = span->depth;
+        cucorei_trace_slice_fit(&slices[i], &innermost[thread]);
+        cucorei_trace_write_span(out, span, &slices[i], &snapshot->tracks[span->track]);
     }
     for (size_t i = 0; i < snapshot->sample_count; i++)
         cucorei_blob_print(out,
@@ -51629,7 +51737,8 @@ CUCOREI_SHARED void cucorei_snapshot_write_trace(const cucorei_snapshot *snapsho
                            cucorei_number_format(&time, snapshot->samples[i].time, 1000, 3),
                            snapshot->samples[i].bytes);
     cucorei_blob_append_text(out, "\n]}\n");
-    cucorei_alloc_free(is_named);
+    cucorei_alloc_free(slices);
+    cucorei_alloc_free(innermost);
 }
 
 /* ---- A profile as a picture ----
@@ -52022,7 +52131,8 @@ CUCOREI_SHARED cucore_status cucorei_timer_attach(cucorei_timer *timer, cucorei_
     CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_TRACING);
     cucorei_timer_catch_up(timer);
     CUCOREI_TRY(cucorei_timer_set_anchor(timer, true));
-    if (!recording->zones_only) CUCOREI_TRY(cucorei_memory_count_on_device(timer->state, &memory));
+    CUCOREI_TRY(recording->zones_only ? cucorei_timer_stock(timer)
+                                      : cucorei_memory_count_on_device(timer->state, &memory));
     if (!recording->zones_only && wants < CUCOREI_WANTS_EVENTS) {
         timer->without_cupti = cucorei_activity_start(timer);
         wants = timer->without_cupti ? CUCOREI_WANTS_EVENTS : CUCOREI_WANTS_CUPTI;
@@ -52068,8 +52178,8 @@ CUCOREI_SHARED void cucorei_timer_destroy(cucorei_timer *timer) {
     *link = timer->next;
     cucorei_recordings_unlock();
     cucorei_global_lock_release(CUCOREI_RANK_TRACING);
-    cucorei_timer_free(timer);
     cucorei_hush_end(&hush);
+    cucorei_timer_free(timer);
 }
 
 /* CUPTI hands over no buffer that has unfinished work in it, so this is the best time to ask. Its
@@ -52298,11 +52408,23 @@ static void cucorei_deed_free(cucorei_deed *deed) {
     cucorei_alloc_free(deed);
 }
 
+/* The host may wait for a deed's work through the deed itself, or through one of its buffers. So to
+ * lose either is to lose an order. */
+static CUCOREI_COLD void cucorei_deed_note_loss(void) {
+    if (!cucorei_is_validating()) return;
+    cucorei_validation_lock();
+    cucorei_validation_go_blind();
+    cucorei_validation_unlock();
+}
+
 /* Gives the description of a deed that is about to be done, or NULL if there is none to be had. */
 static cucorei_deed *cucorei_deed_begin(const cucorei_notice *notice) {
     cucorei_deed *deed = (cucorei_deed *)cucorei_alloc_aligned(sizeof *deed, sizeof(uint64_t));
     bool is_node = notice->kind == CUCOREI_DRAFTS_NODE, is_described = false;
-    if (!deed) return NULL;
+    if (!deed) {
+        cucorei_deed_note_loss();
+        return NULL;
+    }
     memset(deed, 0, offsetof(cucorei_deed, refusal) + 1);
     deed->kind = notice->kind;
     if (!is_node) is_described = cucorei_deed_describe(deed, notice);
@@ -52311,6 +52433,7 @@ static cucorei_deed *cucorei_deed_begin(const cucorei_notice *notice) {
     if (is_described && notice->kind == CUCOREI_LAUNCHES_GRAPH && cucorei_is_validating())
         cucorei_graph_launch_validate(deed, (cucore_graph *)(uintptr_t)notice->subject);
 #endif
+    if (deed->accesses.failed) cucorei_deed_note_loss();
     if (!is_described) {
         cucorei_deed_free(deed);
         return NULL;

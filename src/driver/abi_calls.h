@@ -57,7 +57,6 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(EventQuery, , 2000, (T(CUevent))) \
     X(EventSynchronize, , 2000, (T(CUevent))) \
     X(EventElapsedTime, , 2000, (float *, T(CUevent), T(CUevent))) \
-    X(EventElapsedTime_v2, , 12080, (float *, T(CUevent), T(CUevent))) \
     X(MemGetInfo, _v2, 3020, (size_t *, size_t *)) \
     X(MemAlloc, _v2, 3020, (T(CUdeviceptr) *, size_t)) \
     X(MemAllocManaged, , 6000, (T(CUdeviceptr) *, size_t, unsigned)) \
@@ -280,6 +279,7 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
 /* These rows are later versions of functions that are in the list above too, since older drivers
  * have only the first. So our names for them keep the suffix. */
 #define CUCOREI_DRIVER_SECOND_VERSIONS(X, T) \
+    X(EventElapsedTime, _v2, 12080, (float *, T(CUevent), T(CUevent))) \
     X(GraphNodeGetDependencies, _v2, 12030, (T(CUgraphNode), T(CUgraphNode) *, \
         T(CUgraphEdgeData) *, size_t *)) \
     X(GraphNodeGetDependentNodes, _v2, 12030, (T(CUgraphNode), T(CUgraphNode) *, \

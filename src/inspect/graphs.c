@@ -117,13 +117,15 @@ static void cucorei_survey_add_footprint(cucorei_survey *survey, const cucorei_f
         cucorei_blob_append(&survey->facts->recorded, &footprint->recorded, sizeof(void *));
     CUCOREI_BLOB_EACH(const cucorei_access, access, &footprint->accesses) {
         cucorei_graph_access summed = {*access, footprint->author};
-        cucorei_hash key = {(uintptr_t)access->memory, access->writes};
+        cucorei_hash key = {0, access->writes};
+        cucorei_hash_word(&key, (uintptr_t)access->memory);
         cucorei_hash_bytes(&key, &access->range, sizeof access->range);
         if (cucorei_survey_note_key(&survey->summed, cucorei_hash_to_key(key), NULL))
             cucorei_blob_append(&survey->facts->accesses, &summed, sizeof summed);
     }
     CUCOREI_BLOB_EACH(const cucorei_input_use, use, &footprint->input_uses) {
-        cucorei_hash key = {(uintptr_t)use->input, 0};
+        cucorei_hash key = {0, 0};
+        cucorei_hash_word(&key, (uintptr_t)use->input);
         cucorei_hash_bytes(&key, &use->type, sizeof use->type);
         if (cucorei_survey_note_key(&survey->summed, cucorei_hash_to_key(key), NULL))
             cucorei_blob_append(&survey->facts->input_uses, use, sizeof *use);

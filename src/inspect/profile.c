@@ -46,7 +46,8 @@ CUCOREI_SHARED cucore_status cucorei_timer_attach(cucorei_timer *timer, cucorei_
     CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_TRACING);
     cucorei_timer_catch_up(timer);
     CUCOREI_TRY(cucorei_timer_set_anchor(timer, true));
-    if (!recording->zones_only) CUCOREI_TRY(cucorei_memory_count_on_device(timer->state, &memory));
+    CUCOREI_TRY(recording->zones_only ? cucorei_timer_stock(timer)
+                                      : cucorei_memory_count_on_device(timer->state, &memory));
     if (!recording->zones_only && wants < CUCOREI_WANTS_EVENTS) {
         timer->without_cupti = cucorei_activity_start(timer);
         wants = timer->without_cupti ? CUCOREI_WANTS_EVENTS : CUCOREI_WANTS_CUPTI;

@@ -249,33 +249,32 @@ CUCOREI_SHARED size_t cucorei_timer_abandon(cucorei_timer *timer) {
     return count;
 }
 
-/* Creating an event waits for any thread that is blocked on a full queue, which a zone should not.
- * If this fails, timings are made when they are needed. */
-static void cucorei_timer_stock(cucorei_timer *timer) {
-    cucorei_timing *timing = NULL;
-    while (timer->timings < CUCOREI_STOCKED_TIMINGS) {
-        timer->timings++;
-        if (cucorei_timing_create(timer, &timing) != CUCORE_OK) return;
-        cucorei_timing_discard(timer, timing);
+CUCOREI_SHARED cucore_status cucorei_timer_stock(cucorei_timer *timer) {
+    cucorei_timing *taken = NULL, *timing = NULL;
+    cucore_status status = CUCORE_OK;
+    for (int i = 0; i < CUCOREI_STOCKED_TIMINGS && status == CUCORE_OK; i++) {
+        status = cucorei_timing_try_take(timer, &timing);
+        if (!timing) break;
+        timing->next = taken;
+        taken = timing;
     }
+    cucorei_timer_lock(timer);
+    cucorei_timings_give_back(timer, taken);
+    cucorei_lock_release(&timer->lock);
+    return status;
 }
 
 CUCOREI_SHARED cucore_status cucorei_timer_new(cucorei_context_state *state,
                                                cucorei_timer **timer) {
     cucorei_timer *fresh = (cucorei_timer *)cucorei_alloc_zeroed(sizeof *fresh);
-    cucorei_hush hush;
     CUCOREI_GOT(fresh);
     fresh->state = state;
     cucore_status status = cucorei_timed_event_create(fresh, &fresh->anchor);
-    if (status != CUCORE_OK) {
+    if (status == CUCORE_OK)
+        *timer = fresh;
+    else
         cucorei_alloc_free(fresh);
-        return status;
-    }
-    cucorei_hush_begin(&hush);
-    cucorei_timer_stock(fresh);
-    cucorei_hush_end(&hush);
-    *timer = fresh;
-    return CUCORE_OK;
+    return status;
 }
 
 CUCOREI_SHARED void cucorei_timer_free(cucorei_timer *timer) {

@@ -164,6 +164,10 @@ CUCOREI_SHARED cucore_status cucorei_timer_new(cucorei_context_state *state, cuc
 /* Gives a spare timing, which is made if need be. It is NULL if there are too many. */
 CUCOREI_SHARED cucore_status cucorei_timing_try_take(cucorei_timer *timer, cucorei_timing **timing);
 
+/* Makes enough spare timings for a frame's zones. Creating an event waits for any thread that is
+ * blocked on a full queue, which a zone in a shipped program should not. */
+CUCOREI_SHARED cucore_status cucorei_timer_stock(cucorei_timer *timer);
+
 /* Makes a timing a spare one again. */
 CUCOREI_SHARED void cucorei_timing_discard(cucorei_timer *timer, cucorei_timing *timing);
 

@@ -69,11 +69,9 @@ static void traced_scene_close(scene *s, cucore_profile *profile) {
 }
 
 static sim_cupti_work work_on(cucore_stream *stream, unsigned kind) {
-    unsigned long long id;
-    CHECK_RAW(raw()->cuStreamGetId(cucore_stream_handle(stream), &id));
     return (sim_cupti_work){.kind = kind,
                             .context = cucore_context_handle(cucore_stream_context(stream)),
-                            .stream = (uint32_t)id,
+                            .stream = sim_cupti_stream_id(cucore_stream_handle(stream)),
                             .duration = 1000};
 }
 
@@ -401,6 +399,7 @@ typedef struct crowd {
     scene *scene;
     atomic_int numbers;
     atomic_bool is_over;
+    cucore_stream *streams[THREADS]; /* They are kept, since their numbers follow their handles. */
 } crowd;
 
 static void hand_over_until_the_end(void *user) {
@@ -411,7 +410,8 @@ static void hand_over_until_the_end(void *user) {
 /* The stream and the buffer have one label, so that a record with another thread's would show. */
 static void launch_many(void *user) {
     crowd *self = user;
-    const char label[] = {(char)('a' + self->numbers++), '\0'};
+    int number = self->numbers++;
+    const char label[] = {(char)('a' + number), '\0'};
     cucore_stream *stream;
     CHECK_OK(cucore_stream_create(self->scene->context, &(cucore_stream_options){.label = label},
                                   &stream));
@@ -419,7 +419,7 @@ static void launch_many(void *user) {
     CHECK_OK(cucore_set_label(buffer, label));
     for (int i = 0; i < LAUNCHES; i++) launch_fill(self->scene, stream, buffer, 10);
     cucore_release(buffer);
-    cucore_release(stream);
+    self->streams[number] = stream;
 }
 
 /* A record can come before its call has returned, and then has no label. */
@@ -438,6 +438,7 @@ TEST_WITH_CUPTI(cupti_hands_records_to_a_profile_on_a_thread_of_its_own) {
                       occurrences(trace, "\"label\":\"c\",\"stream\":\"c\"");
     CHECK_EQ(labelled + occurrences(trace, "\"label\":\"\",\"stream\""), THREADS * LAUNCHES);
     CHECK(labelled >= THREADS * (LAUNCHES - 4));
+    for (int i = 0; i < THREADS; i++) cucore_release(all.streams[i]);
     traced_scene_close(&s, profile);
 }
 
@@ -456,5 +457,6 @@ TEST_WITH_CUPTI(profiles_come_and_go_while_cupti_hands_records_over) {
     task_finish(&launcher);
     all.is_over = true;
     task_finish(&courier);
+    cucore_release(all.streams[0]);
     traced_scene_close(&s, NULL);
 }

@@ -16,7 +16,6 @@ TEST(validation_refuses_a_pointer_to_ordinary_host_memory) {
     CHECK_REFUSED(TRY_LAUNCH(&s, s.copy, s.result, on_host, 0), "kernel copy_u32: argument 2 is ",
                   "ordinary host memory", "copy host data to a buffer");
     CHECK_REFUSED(TRY_LAUNCH(&s, s.fill, &pointer, 0U, 0), "argument 1", "and not its address");
-    CHECK_REFUSED(TRY_LAUNCH(&s, s.fill, (uintptr_t)on_host, 0U, 0), "cannot reach");
     CHECK_REFUSED(TRY_LAUNCH(&s, s.fill, ordinary, 0U, 0),
                   "argument 1 is in buffer \"table\", of ordinary host memory",
                   "copy it to a device buffer");
@@ -244,6 +243,45 @@ TEST(validation_checks_a_raw_launch) {
     CHECK_REFUSED(cucore_launch_raw(s.home, s.fill, &config, NULL, NULL, 0), "parameters is NULL");
     parameters[0] = NULL;
     CHECK_REFUSED(cucore_launch_raw(s.home, s.fill, &config, parameters, NULL, 0), "at NULL");
+    validated_scene_close(&s);
+}
+
+TEST(validation_trusts_an_address_that_is_given_as_an_integer) {
+    needs_host_memory_out_of_reach();
+    scene s = validated_scene_open();
+    const uintptr_t biased = (uintptr_t)1 << 44;
+    CHECK_OK(TRY_LAUNCH(&s, s.fill, biased, 0U, 0));
+    CHECK_REFUSED(TRY_LAUNCH(&s, s.fill, (void *)biased, 0U, 0), "cannot reach");
+    validated_scene_close(&s);
+}
+
+TEST(validation_lets_a_number_pass_where_a_struct_may_have_a_pointer) {
+    scene s = validated_scene_open();
+    mixed_words words = {.source = (void *)42};
+    CHECK_OK(TRY_LAUNCH(&s, ptx_kernel(&s, "take_struct"), CUCORE_BY_VALUE(words), 0));
+    validated_scene_close(&s);
+}
+
+TEST(validation_checks_inputs_at_each_launch_of_a_graph) {
+    needs_host_memory_out_of_reach();
+    scene s = validated_scene_open();
+    cucore_input *factor = kept_input(&s, CUCORE_ARG(2.0F));
+    cucore_input *target = kept_input(&s, CUCORE_ARG(s.result));
+    cucore_kernel *saxpy = rig_kernel(&s.rig, "saxpy");
+    cucore_graph *graph;
+    CHECK_OK(cucore_stream_begin_capture(s.home, NULL));
+    CHECK_OK(TRY_LAUNCH(&s, saxpy, factor, NULL, target, 0));
+    CHECK_OK(cucore_stream_end_capture(s.home, &graph));
+    CHECK_OK(cucore_graph_launch(s.home, graph));
+
+    CHECK_OK(cucore_input_set(factor, CUCORE_ARG(2)));
+    CHECK_REFUSED(cucore_graph_launch(s.home, graph), "kernel saxpy: argument 1 is an integer");
+    CHECK_OK(cucore_input_set(factor, CUCORE_ARG(3.0F)));
+    CHECK_OK(cucore_input_set(target, CUCORE_ARG(on_host)));
+    CHECK_REFUSED(cucore_graph_launch(s.home, graph), "argument 3", "cannot reach");
+    CHECK_OK(cucore_input_set(target, CUCORE_ARG(s.result)));
+    CHECK_OK(cucore_graph_launch(s.home, graph));
+    cucore_release(graph);
     validated_scene_close(&s);
 }
 

@@ -280,7 +280,8 @@ static void release_and_be_refused(void) {
     cucore_buffer *buffer = labelled(buffer_from(cucore_mr_host(), 8, NULL), "old"), *part;
     CHECK_OK(cucore_fill(NULL, cucore_span_of(buffer), "", 1));
     cucore_release(buffer);
-    CHECK_REFUSED(cucore_buffer_from_buffer(buffer, 0, 1, &part), "it was buffer \"old\"");
+    /* If the fork has interrupted validation, the child has none, and cannot say what it was. */
+    CHECK_REFUSED(cucore_buffer_from_buffer(buffer, 0, 1, &part), "not a live buffer");
 }
 
 static void keep_validation_busy(void *user) {

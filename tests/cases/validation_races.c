@@ -77,12 +77,6 @@ static void by_a_third_stream(scene *s) {
     CHECK_OK(cucore_stream_wait_event(s->other, recorded(s, third)));
 }
 
-static void by_a_value(scene *s) {
-    cucore_span word = new_word(s);
-    CHECK_OK(cucore_stream_write_value(s->home, word, 1));
-    CHECK_OK(cucore_stream_wait_value(s->other, word, CUCORE_WAIT_EQUAL, 1));
-}
-
 static void by_a_new_home(scene *s) {
     CHECK_OK(cucore_buffer_set_stream(rig_buffer(&s->rig, SMALL), s->other));
 }
@@ -174,7 +168,6 @@ TEST(each_kind_of_order_covers_the_work_before_it_and_no_later_work) {
     static void (*const orders[])(scene *) = {by_a_stream_wait,
                                               by_an_event,
                                               by_a_third_stream,
-                                              by_a_value,
                                               by_a_new_home,
                                               by_a_stream_sync,
                                               by_the_sync_of_a_follower,
@@ -231,14 +224,56 @@ TEST(what_only_looks_like_an_order_is_none) {
     validated_scene_close(&s);
 }
 
-TEST(a_wait_for_a_value_follows_a_write_that_is_queued_after_it) {
+TEST(work_behind_a_wait_for_a_value_is_not_compared_until_the_host_has_waited) {
     NEEDS_SIM(); /* A GPU may put both streams into one queue, and then hang. */
     scene s = validated_scene_open();
     cucore_span word = new_word(&s);
     CHECK_OK(cucore_stream_wait_value(s.other, word, CUCORE_WAIT_EQUAL, 1));
+    READ(&s, s.other, s.result);
     WRITE(&s, s.home, s.result);
     CHECK_OK(cucore_stream_write_value(s.home, word, 1));
     READ(&s, s.other, s.result);
+    CHECK_OK(cucore_stream_sync(s.other));
+    READ(&s, s.other, s.result);
+    CHECK_QUIET();
+    WRITE(&s, s.home, s.result);
+    CHECK_WARNED("buffer \"result\"");
+    validated_scene_close(&s);
+}
+
+TEST(copies_that_are_over_on_return_race_with_nothing_later) {
+    scene s = validated_scene_open();
+    cucore_buffer *first = pinned_buffer(&s, "first"), *second = pinned_buffer(&s, "second"), *copy;
+    cucore_buffer *ordinary = rig_keep(&s.rig, buffer_from(cucore_mr_host(), 16, NULL));
+    cucore_copy_item items[] = {{bytes_of(ordinary, 0, 8), bytes_of(s.result, 0, 8)},
+                                {bytes_of(second, 8, 16), bytes_of(s.result, 8, 16)}};
+    char seen[16];
+    CHECK_OK(cucore_buffer_from_bytes(NULL, cucore_buffer_handle(first), 8, s.home, &copy));
+    CHECK_OK(cucore_fill(NULL, cucore_span_of(first), "", 1));
+    CHECK_OK(cucore_copy(s.home, cucore_span_of(second), cucore_span_of(first)));
+    CHECK_OK(cucore_read(NULL, seen, second, sizeof seen));
+    CHECK_OK(cucore_copy_batch(s.home, items, LENGTH(items)));
+    CHECK_OK(cucore_read(NULL, seen, ordinary, sizeof seen));
+    CHECK_QUIET();
+    WRITE(&s, s.other, s.result);
+    CHECK_WARNED("bytes 8 to 16");
+    cucore_release(copy);
+    validated_scene_close(&s);
+}
+
+TEST(the_sync_of_a_primary_context_covers_its_green_contexts) {
+    scene s = validated_scene_open();
+    cucore_context *green;
+    cucore_stream *stream;
+    cucore_sm_set all;
+    if (cucore_device_get_sms(0, &all) == CUCORE_OK) {
+        CHECK_OK(cucore_context_create_green(&all, 1, NULL, &green));
+        CHECK_OK(cucore_stream_create(green, NULL, &stream));
+        WRITE(&s, stream, s.result);
+        CHECK_OK(cucore_context_sync(s.context));
+        READ(&s, s.other, s.result);
+        CUCORE_RELEASE(stream, green);
+    }
     validated_scene_close(&s);
 }
 
@@ -274,6 +309,13 @@ TEST(the_legacy_stream_is_in_order_with_blocking_streams_only) {
     WRITE(&s, blocking, (cucore_buffer *)labelled(s.result, "passed on"));
     WRITE(&s, legacy, NULL);
     WRITE(&s, second, s.result);
+    CHECK_QUIET();
+
+    CHECK_OK(cucore_context_sync(s.context));
+    WRITE(&s, legacy, s.result);
+    CHECK_OK(cucore_stream_sync(blocking));
+    READ(&s, s.other, s.result);
+    CHECK_WARNED("passed on");
     validated_scene_close(&s);
 }
 

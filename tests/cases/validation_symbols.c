@@ -19,6 +19,7 @@ enum {
 
 static const char declarations[] =
     "struct pair { int a, b; };\n"
+    "typedef void action(int *);\n"
     "enum class wide : long long {};\n"
     "template <class T, int N> struct box { T *item; struct part { T *item; }; };\n"
     "template <class... T> struct list { void *items; };\n"
@@ -56,6 +57,8 @@ static const struct {
     {"const float (*)[2][3]", POINTER | TO_FLOAT},
     {"float (*)(float *, const pair &)", 0},
     {"void (*)()", 0},
+    {"action *", 0},
+    {"list<action> *", OUTPUT},
     {"float2", 0},
     {"const float4 *", POINTER},
     {"pair", 0},

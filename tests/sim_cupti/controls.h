@@ -21,12 +21,17 @@
 enum { WORK_COPY = 1, WORK_FILL = 2, WORK_KERNEL = 10, WORK_PEER_COPY = 22 };
 enum { HTOD = 1, DTOH, HTOA, ATOH, ATOA, ATOD, DTOA, DTOD, HTOH, PTOP };
 
+/* The real CUPTI's number for a stream is not always the driver's, so this one never is. */
+static inline uint32_t sim_cupti_stream_id(const void *handle) {
+    return (uint32_t)((uintptr_t)handle % 1000003) + 1000000;
+}
+
 typedef struct sim_cupti_work {
     unsigned kind;
     uint8_t direction; /* of a copy */
     const char *symbol;
     const void *context; /* the driver's handle */
-    uint32_t stream;     /* the driver's id */
+    uint32_t stream;     /* from sim_cupti_stream_id */
     uint64_t bytes;
     uint64_t delay, duration; /* in nanoseconds; the delay counts from the call */
 } sim_cupti_work;

@@ -244,6 +244,13 @@ int cuptiGetContextId(const void *context, uint32_t *id) {
     return leave(0);
 }
 
+int cuptiGetStreamIdEx(const void *context, const void *stream, uint8_t per_thread, uint32_t *id) {
+    ENTER();
+    if (!context || per_thread) return leave(INVALID_PARAMETER);
+    *id = sim_cupti_stream_id(stream);
+    return leave(0);
+}
+
 /* These would take the records from whoever has subscribed. */
 static void require_subscription(void) {
     require(state.callback != NULL, "records are being set up with no subscription");

@@ -46730,6 +46730,7 @@ CUCOREI_SHARED void cucorei_order_note(const cucorei_notice *notice);
 
 CUCOREI_SHARED void cucorei_order_forget_all(void);
 
+#if !defined(CUDA_CORE_NO_GRAPH)
 /* ---- The order inside a graph (node_order.c) ---- */
 
 /* What has been worked out for one of the driver's graphs, or bodies. */
@@ -46763,7 +46764,6 @@ static inline bool cucorei_deed_leaves_footprint(const cucorei_deed *deed) {
 CUCOREI_SHARED cucorei_footprint *cucorei_footprint_add(cucorei_holdings *holdings,
                                                         cucorei_deed *deed);
 
-#if !defined(CUDA_CORE_NO_GRAPH)
 /* Gives a number that is higher for a node than for any that it comes after, or 0 on failure. */
 CUCOREI_SHARED uint64_t cucorei_node_order_rank(cucorei_node_order *order,
                                                 cucorei_CUgraphNode node);

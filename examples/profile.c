@@ -12,7 +12,7 @@ enum { COUNT = 1 << 20, BATCHES = 8, STEPS = 6 };
 
 static const cucore_profile_row *find_row(const cucore_profile_row *rows, size_t count,
                                           const char *name) {
-    static const cucore_profile_row none = {"", 0, 0, 0, 0, 0, 0};
+    static const cucore_profile_row none = {.name = ""};
     for (size_t i = 0; i < count; i++)
         if (strcmp(rows[i].name, name) == 0) return &rows[i];
     return &none;

@@ -12,7 +12,7 @@ function text(x, y, anchor, words) {
     printf "<text x=\"%.0f\" y=\"%d\" text-anchor=\"%s\">%s</text>\n", x, y, anchor, words
 }
 
-BEGIN { ORIGIN = 420; DECADE = 100; ROW = 20; TOP = 50; WIDTH = 920 }
+BEGIN { ORIGIN = 520; DECADE = 100; ROW = 20; TOP = 50; WIDTH = 1020 }
 
 NR == 1 { machine = $0 }
 
@@ -36,7 +36,7 @@ END {
     for (i = 1; i <= rows; i++) {
         y = TOP + ROW * (i - 1)
         end = x_of(ratios[i])
-        text(ORIGIN - 64, y + 12, "end", names[i])
+        text(ORIGIN - 164, y + 12, "end", names[i])
         printf "<path d=\"M%d %dH%.1f\" stroke=\"%s\" stroke-width=\"13\"/>\n", ORIGIN, y + 8, end,
             ratios[i] < 1 ? "#c96" : "#379"
         text((end > ORIGIN ? end : ORIGIN) + 5, y + 12, "start",

@@ -47689,7 +47689,6 @@ static void cucorei_quarantine_add(cucorei_object *object) {
     if (object->type == &cucorei_buffer_class)
         cucorei_freed_buffer_remember((cucore_buffer *)object, false);
     object->parent = (cucorei_object *)(uintptr_t)object->type;
-    object->counter = NULL;
     object->next = NULL;
     if (all->first_dead)
         all->last_dead->next = object;

@@ -51,8 +51,9 @@ suffixes_agree() {
             -f tests/checks/abi/suffixes.awk "$scratch/typedefs.h" -
 }
 
+# CUPTI's have a check of their own.
 mirrors_are_listed() {
-    mirrors=$(grep -rhoE '(struct|union) cucorei_(CU|DL|Nvtx|nvrtc[A-Z])\w* \{' "$1") || return
+    mirrors=$(grep -rhoE '(struct|union) cucorei_(CU[^p]|CUp[^t]|DL|Nvtx|nvrtc[A-Z])\w* \{' "$1") || return
     for mirror in $(echo "$mirrors" | sed 's/.* cucorei_//; s/ {//'); do
         grep -q "^MIRROR($mirror)" tests/checks/abi/*.c && continue
         echo "cucorei_$mirror has no MIRROR line in tests/checks/abi/"

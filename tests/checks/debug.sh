@@ -98,9 +98,11 @@ has_only_the_known_variables() {
     "$nm" "$release" | awk '$(NF - 1) ~ /^[bBCdDgGsSvV]$/ { print $NF }' |
         sed -e 's/\.[0-9]*$//' -e 's/.*\.//' | sort >"$scratch/variables"
     # The second and third lines are what the driver layer writes once, when it loads a library.
+    # The fourth is the inspect layer's, of which the core must know nothing.
     printf '%s\n' cucorei_globals cucorei_me host \
         cucorei_cu cucorei_driver cucorei_nvml cucorei_nvtx \
-        cucorei_tools cucorei_nvrtc cucorei_nvrtc_version cucorei_nvjitlink cucorei_nvvm |
+        cucorei_tools cucorei_nvrtc cucorei_nvrtc_version cucorei_nvjitlink cucorei_nvvm \
+        cucorei_cupti cucorei_activity cucorei_profiling cucorei_validation cucorei_warning_count |
         sort | diff - "$scratch/variables"
 }
 

@@ -40,6 +40,7 @@ CALL_WITH(ActivityGetNextRecord, CUpti_Activity *, OF_NEXT_RECORD);
 CALL(GetCallbackName);
 CALL(GetTimestamp);
 CALL(GetContextId);
+CALL(GetStreamIdEx);
 CALL(ActivityRegisterCallbacks);
 CALL(ActivityEnable);
 CALL(ActivityDisable);
@@ -48,7 +49,7 @@ CALL(ActivityGetNumDroppedRecords);
 
 #define NUMBER(name, parameters) number_of_##name,
 enum { CUCOREI_CUPTI_CALLS(NUMBER) CALL_COUNT };
-_Static_assert(CALL_COUNT == 12, "a call is not checked above");
+_Static_assert(CALL_COUNT == 13, "a call is not checked above");
 _Static_assert(sizeof(CUpti_SubscriberHandle) == sizeof(void *), "CUpti_SubscriberHandle");
 
 /* ---- Records ---- */

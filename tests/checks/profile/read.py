@@ -110,7 +110,8 @@ def check_labels(run):
         assert any(title.startswith(plain + ", ") for title in run.texts("title")), (
             plain
         )
-        assert plain[:17] in run.texts("text"), plain
+        shown = plain if len(plain) <= 17 else plain[:16] + "\N{HORIZONTAL ELLIPSIS}"
+        assert shown in run.texts("text"), plain
 
 
 def check_zones(run):

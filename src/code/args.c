@@ -89,15 +89,23 @@ cucorei_arg_describe_flaw(const cucore_arg *arg, const char *problem, char *text
 CUCOREI_SHARED bool cucorei_arg_is_on_host(const cucore_arg *arg) {
     if (cucorei_arg_input(arg)) return cucorei_arg_input(arg)->is_on_host;
     if (!cucorei_arg_is_memory(arg)) return false;
-    return arg->kind == CUCORE_ARG_HOST_SPAN ||
-           (arg->buffer && arg->buffer->location.kind == CUCORE_MEMORY_HOST);
+    if (arg->kind == CUCORE_ARG_HOST_SPAN) return true;
+    return arg->buffer && (arg->buffer->location.kind == CUCORE_MEMORY_HOST ||
+                           arg->buffer->root->has_other_address);
 }
 
 CUCOREI_SHARED CUCOREI_COLD cucore_status cucorei_value_is_out_of_reach(
     const void *value, const cucorei_context_state *state, bool *is_out_of_reach) {
     const void *address = *(void *const *)value;
     cucore_location location;
+    void *on_device = NULL;
     *is_out_of_reach = false;
+    CUCOREI_TRY(cucorei_address_for_device(state, address, &on_device));
+    if (on_device != address)
+        return CUCOREI_UNSUPPORTED(
+            "a kernel cannot take registered memory on device %d, which has another address for "
+            "it; copy it, or use pinned memory from cucore_mr_create_plain",
+            state->device);
     if (state->reads_host_memory || !address) return CUCORE_OK;
     CUCOREI_TRY(cucorei_location_query(address, &location));
     *is_out_of_reach = location.kind == CUCORE_MEMORY_HOST;

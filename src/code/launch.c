@@ -41,7 +41,7 @@ static CUCOREI_NOINLINE size_t cucorei_args_pack_fast(cucore_args args, size_t i
         if (buffer || arg->kind != CUCORE_ARG_SCALAR || arg->size != parameter.size) {
             if (arg->kind != CUCORE_ARG_BUFFER || parameter.size != sizeof(void *) ||
                 !cucorei_object_is(buffer, &cucorei_buffer_class) ||
-                buffer->location.kind == CUCORE_MEMORY_HOST)
+                buffer->location.kind == CUCORE_MEMORY_HOST || buffer->root->has_other_address)
                 break;
             if (buffer->root->tracked.home != stream) *must_track = true;
             word = (uintptr_t)buffer->pointer;
@@ -333,4 +333,25 @@ CUDA_CORE_API cucore_status cucore_launch_raw(cucore_stream *stream, cucore_kern
     CUCOREI_NEED(config);
     CUCOREI_RETURN_DEED(CUCOREI_LAUNCHES, stream, &request, NULL,
                         cucorei_launch_raw(stream, &request));
+}
+
+static cucore_status cucorei_stream_set_attribute(cucore_stream *stream,
+                                                  const cucore_launch_attribute *attribute) {
+    cucorei_CUkernelNodeAttrValue value;
+    memcpy(&value, &attribute->value, sizeof value);
+    CUCOREI_TRY(cucorei_stream_need_eager(stream, "setting a stream's attribute"));
+    cucorei_CUresult result =
+        cucorei_cu.StreamSetAttribute(cucorei_stream_handle(stream), attribute->id, &value);
+    if (result != CUCOREI_CUDA_ERROR_INVALID_VALUE)
+        return cucorei_result_check(result, "cuStreamSetAttribute");
+    return CUCOREI_INVALID("the driver refuses attribute %d for a stream, or its value",
+                           attribute->id);
+}
+
+CUDA_CORE_API cucore_status cucore_stream_set_attribute(cucore_stream *stream,
+                                                        const cucore_launch_attribute *attribute) {
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_stream_check(stream));
+    CUCOREI_NEED(attribute);
+    CUCOREI_RETURN_IN(stream->state->handle, cucorei_stream_set_attribute(stream, attribute));
 }

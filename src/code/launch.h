@@ -15,6 +15,11 @@ typedef struct cucore_launch_attribute {
     } value;
 } cucore_launch_attribute;
 
+/* Sets any CUstreamAttrID for the stream's later work, such as a window of memory that is to
+ * persist in the L2 cache. That memory is borrowed. Does not block; refused during a capture. */
+CUDA_CORE_API cucore_status cucore_stream_set_attribute(cucore_stream *stream,
+                                                        const cucore_launch_attribute *attribute);
+
 #define CUCORE_MAX_LAUNCH_ATTRIBUTES 16
 
 typedef struct cucore_launch_config {

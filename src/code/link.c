@@ -3,7 +3,8 @@
 /* ---- Linking with nvJitLink or the driver ----
  *
  * nvJitLink is preferred. The driver's own linker is used if the options ask for it, or if
- * nvJitLink is not installed and the build needs nothing that only nvJitLink can do. */
+ * nvJitLink is not installed or does not suit the machine, and the build needs nothing that only
+ * nvJitLink can do. */
 
 /* Returns the size of an input as linkers want it, which for PTX includes the terminating NUL. */
 static size_t cucorei_link_input_size(const cucore_code *input) {
@@ -179,6 +180,25 @@ static cucore_status cucorei_link_with_nvjitlink(cucorei_build *build, cucore_co
     return status;
 }
 
+static int cucorei_nvjitlink_try_flag(void *flag) {
+    const char *flags[] = {(const char *)flag};
+    cucorei_nvJitLinkHandle linker = NULL;
+    int result = cucorei_nvjitlink.Create(&linker, 1, flags);
+    if (linker) cucorei_nvjitlink.Destroy(&linker);
+    return result;
+}
+
+/* Whether nvJitLink can link for the context's own device, which may be newer than it is, and for
+ * its driver, which may be older. */
+static bool cucorei_nvjitlink_suits(const cucorei_build *build) {
+    char flag[32];
+    int result = 0;
+    if (build->target.is_explicit) return true;
+    if ((int)cucorei_nvjitlink.major > cucorei_driver.version / 1000) return false;
+    snprintf(flag, sizeof flag, "-arch=sm_%s", build->target.arch);
+    return cucorei_tool_run(cucorei_nvjitlink_try_flag, flag, &result) != CUCORE_OK || !result;
+}
+
 /* The options of one link by the driver, and the buffers into which the driver writes its logs.
  * They must last until the link state is destroyed. */
 typedef struct cucorei_driver_link {
@@ -200,6 +220,7 @@ static void cucorei_driver_link_add_options(const cucorei_build *build, cucorei_
     char *suffix = NULL;
     uintptr_t arch = strtoul(build->target.arch, &suffix, 10);
     if (*suffix == 'a') arch += CUCOREI_CU_COMPUTE_ACCELERATED_TARGET_BASE;
+    if (*suffix == 'f') arch += CUCOREI_CU_COMPUTE_FAMILY_TARGET_BASE;
     cucorei_driver_link_add_option(link, CUCOREI_CU_JIT_ERROR_LOG_BUFFER, (uintptr_t)link->errors);
     cucorei_driver_link_add_option(link, CUCOREI_CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
                                    sizeof link->errors - 1);
@@ -314,7 +335,7 @@ CUCOREI_SHARED cucore_status cucorei_build_link(cucorei_build *build, cucore_cod
         bool optional = !obstacle;
         cucore_status status = cucorei_build_use_tool(build, CUCOREI_LIBRARY_NVJITLINK, optional);
         if (status != CUCORE_OK && !optional) return status;
-        use_nvjitlink = status == CUCORE_OK;
+        use_nvjitlink = status == CUCORE_OK && (!optional || cucorei_nvjitlink_suits(build));
     }
     CUCOREI_TRY(use_nvjitlink ? cucorei_link_with_nvjitlink(build, code)
                               : cucorei_link_with_driver(build, code));

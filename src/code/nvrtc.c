@@ -26,16 +26,21 @@ CUCOREI_SHARED void cucorei_nvrtc_get_archs(cucorei_nvrtc_archs *known) {
  * device. */
 static cucore_status cucorei_nvrtc_fit_target(cucorei_build_target *target) {
     cucorei_nvrtc_archs known;
+    if (cucorei_nvrtc_version.major > cucorei_driver.version / 1000)
+        return CUCOREI_UNSUPPORTED(
+            "a driver for CUDA %d cannot load what NVRTC %d makes; update it, "
+            "or `" CUCOREI_PIP_NVRTC_12 "`",
+            cucorei_driver.version / 1000, cucorei_nvrtc_version.major);
     cucorei_nvrtc_get_archs(&known);
     int device_arch = (int)strtol(target->arch, NULL, 10);
     int best = known.count ? 0 : device_arch;
     for (int i = 0; i < known.count; i++)
         if (known.numbers[i] <= device_arch && known.numbers[i] > best) best = known.numbers[i];
     if (!best)
-        return CUCOREI_UNSUPPORTED("NVRTC %d.%d cannot compile for a device as old as sm_%d; name "
-                                   "an older NVRTC in CUDA_CORE_NVRTC",
-                                   cucorei_nvrtc_version.major, cucorei_nvrtc_version.minor,
-                                   device_arch);
+        return CUCOREI_UNSUPPORTED(
+            "NVRTC %d.%d cannot compile for a device as old as sm_%d; name "
+            "an older NVRTC in CUDA_CORE_NVRTC, or `" CUCOREI_PIP_NVRTC_12 "`",
+            cucorei_nvrtc_version.major, cucorei_nvrtc_version.minor, device_arch);
     if (best != device_arch && target->kind == CUCORE_CODE_CUBIN) target->kind = CUCORE_CODE_PTX;
     snprintf(target->arch, sizeof target->arch, "%d", best);
     return CUCORE_OK;

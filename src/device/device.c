@@ -157,6 +157,29 @@ CUDA_CORE_API cucore_status cucore_device_find_by_pci_id(const char *pci_id, int
     return cucorei_device_find(NULL, pci_id, device);
 }
 
+CUDA_CORE_API cucore_status cucore_device_find_by_luid(const void *luid, int *device) {
+    bool has_any = false;
+    int count = 0;
+    CUCOREI_ENTER_WITH(device);
+    CUCOREI_NEED(luid);
+    CUCOREI_TRY(cucorei_device_count(&count));
+    for (int i = 0; i < count; i++) {
+        char own[8];
+        unsigned nodes = 0;
+        cucorei_CUresult result = cucorei_cu.DeviceGetLuid(own, &nodes, i);
+        if (result == CUCOREI_CUDA_ERROR_NOT_SUPPORTED) continue;
+        CUCOREI_TRY(cucorei_result_check(result, "cuDeviceGetLuid"));
+        has_any = true;
+        if (memcmp(own, luid, sizeof own) != 0) continue;
+        *device = i;
+        return CUCORE_OK;
+    }
+    if (!has_any)
+        return CUCOREI_UNSUPPORTED("no device has an LUID, which only Windows gives; use the UUID");
+    return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND,
+                        "no CUDA device has this LUID; is the adapter NVIDIA's?");
+}
+
 CUDA_CORE_API cucore_status cucore_driver_version(int *version) {
     CUCOREI_ENTER_WITH(version);
     CUCOREI_TRY(cucorei_driver_need());

@@ -30,6 +30,10 @@ static cucore_status cucorei_event_create(cucore_context *context,
         CUCOREI_OPTION(options, timing) ? 0u : (unsigned)CUCOREI_CU_EVENT_DISABLE_TIMING;
     if (CUCOREI_OPTION(options, ipc)) flags |= CUCOREI_CU_EVENT_INTERPROCESS;
     if (CUCOREI_OPTION(options, blocking_sync)) flags |= CUCOREI_CU_EVENT_BLOCKING_SYNC;
+    if (CUCOREI_OPTION(options, ipc))
+        CUCOREI_TRY(cucorei_device_require_feature(context->state->device,
+                                                   CUCOREI_CU_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED,
+                                                   "sharing events between processes"));
     cucore_event *fresh =
         CUCOREI_NEW(cucore_event, cucorei_event_class, context, CUCOREI_OPTION(options, label));
     CUCOREI_GOT(fresh);

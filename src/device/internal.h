@@ -89,10 +89,12 @@ typedef struct cucorei_context_state {
     /* Unlike the handle it is never reused, and a device reset changes it. */
     unsigned long long id;
     int device;
-    size_t memory;          /* The size of the device's memory, in bytes. */
-    bool primary;           /* It is the device's primary context, which we have retained. */
-    bool reads_host_memory; /* Its kernels and copies reach ordinary host memory directly. */
-    bool held_by_list;      /* It is primary, and no shutdown has dropped that hold yet. */
+    size_t memory;             /* The size of the device's memory, in bytes. */
+    bool primary;              /* It is the device's primary context, which we have retained. */
+    bool reads_host_memory;    /* Its kernels and copies reach ordinary host memory directly. */
+    bool keeps_host_addresses; /* It has registered memory at the address that the host has. */
+    bool has_other_devices;    /* The machine has, so the program may have one of those current. */
+    bool held_by_list;         /* It is primary, and no shutdown has dropped that hold yet. */
     cucorei_atomic owns_handle;
     cucorei_atomic green;           /* The CUgreenCtx behind it, if there is one that we know of. */
     cucorei_atomic open_captures;   /* How many captures that this library began are open. */

@@ -39,9 +39,20 @@ CUCOREI_SHARED CUCOREI_INLINE cucore_status cucorei_work_begin_inline(cucorei_wo
     return CUCORE_OK;
 }
 
+/* The driver checks a copy's pointers against the current context, if there is one, and not against
+ * the stream's. So the context of another device must not be current. */
+static CUCOREI_NOINLINE cucore_status cucorei_work_displace_context(cucorei_work *work) {
+    cucorei_CUcontext own = work->stream->state->handle, current = NULL;
+    cucore_status status = CUCOREI_CU(CtxGetCurrent, (&current));
+    if (status == CUCORE_OK && current && current != own)
+        status = cucorei_scope_make_current(own, &work->scope);
+    return status == CUCORE_OK ? status : cucorei_work_end(work, status);
+}
+
 CUCOREI_SHARED CUCOREI_NOINLINE cucore_status cucorei_work_begin(cucorei_work *work,
                                                                  cucore_stream *stream) {
-    return cucorei_work_begin_inline(work, stream);
+    CUCOREI_TRY(cucorei_work_begin_inline(work, stream));
+    return stream->state->has_other_devices ? cucorei_work_displace_context(work) : CUCORE_OK;
 }
 
 CUCOREI_SHARED cucore_status cucorei_work_enter(cucorei_work *work) {

@@ -110,6 +110,17 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(MemUnmap, , 10020, (T(CUdeviceptr), size_t)) \
     X(MemSetAccess, , 10020, (T(CUdeviceptr), size_t, const T(CUmemAccessDesc) *, size_t)) \
     X(MemGetAccess, , 10020, (unsigned long long *, const T(CUmemLocation) *, T(CUdeviceptr))) \
+    X(MemRetainAllocationHandle, , 11000, (T(CUmemGenericAllocationHandle) *, void *)) \
+    X(MemExportToShareableHandle, , 10020, (void *, T(CUmemGenericAllocationHandle), \
+        T(CUmemAllocationHandleType), unsigned long long)) \
+    X(MemImportFromShareableHandle, , 10020, (T(CUmemGenericAllocationHandle) *, void *, \
+        T(CUmemAllocationHandleType))) \
+    X(MemHostGetDevicePointer, _v2, 3020, (T(CUdeviceptr) *, void *, unsigned)) \
+    X(DeviceGetLuid, , 10000, (char *, unsigned *, T(CUdevice))) \
+    X(CtxSetLimit, , 3010, (T(CUlimit), size_t)) \
+    X(CtxGetLimit, , 3010, (size_t *, T(CUlimit))) \
+    X(StreamSetAttribute, , 11000, (T(CUstream), T(CUstreamAttrID), \
+        const T(CUkernelNodeAttrValue) *)) \
     X(DeviceCanAccessPeer, , 4000, (int *, T(CUdevice), T(CUdevice))) \
     X(CtxEnablePeerAccess, , 4000, (T(CUcontext), unsigned)) \
     X(CtxDisablePeerAccess, , 4000, (T(CUcontext))) \

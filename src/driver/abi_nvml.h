@@ -56,7 +56,8 @@ typedef struct cucorei_nvmlPciInfo_t {
     X(nvmlMemory_v2, 0x2000028)
 
 /* Each entry is X(name without "nvml", suffix of the exported symbol, parameters), and T gives the
- * name of one of NVML's types. The NVML of every CUDA 12 driver has all these entry points. */
+ * name of one of NVML's types. The NVML of every CUDA 12 driver has all these entry points.
+ * The list of processes is asked for by _v2, since early 535 drivers give _v3 larger entries. */
 #define CUCOREI_NVML_CALLS(X, T) \
     X(Init, _v2, (void)) \
     X(Shutdown, , (void)) \
@@ -72,7 +73,7 @@ typedef struct cucorei_nvmlPciInfo_t {
     X(DeviceGetEnforcedPowerLimit, , (T(nvmlDevice_t), unsigned *)) \
     X(DeviceGetClockInfo, , (T(nvmlDevice_t), T(nvmlClockType_t), unsigned *)) \
     X(DeviceGetMaxClockInfo, , (T(nvmlDevice_t), T(nvmlClockType_t), unsigned *)) \
-    X(DeviceGetComputeRunningProcesses, _v3, \
+    X(DeviceGetComputeRunningProcesses, _v2, \
       (T(nvmlDevice_t), unsigned *, T(nvmlProcessInfo_t) *)) \
     X(DeviceGetCpuAffinity, , (T(nvmlDevice_t), unsigned, unsigned long *)) \
     X(DeviceGetMemoryAffinity, , (T(nvmlDevice_t), unsigned, unsigned long *, unsigned)) \

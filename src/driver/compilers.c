@@ -77,6 +77,7 @@ static bool cucorei_nvjitlink_accept_library(void *library, const char **symbol)
     void *address = cucorei_os_library_symbol(library, "nvJitLinkVersion");
     memcpy(&get_version, &address, sizeof address);
     if (get_version) get_version(&major, &minor);
+    cucorei_nvjitlink.major = major;
     cucorei_nvjitlink.can_skip_cache = major > 12 || minor >= 5;
     return !cucorei_entry_points_resolve(&cucorei_nvjitlink, symbols, CUCOREI_COUNT(symbols),
                                          cucorei_nvjitlink_find_symbol, library);

@@ -290,6 +290,7 @@ typedef struct cucorei_nvrtc_calls {
 
 typedef struct cucorei_nvjitlink_calls {
     CUCOREI_NVJITLINK_CALLS(CUCOREI_TOOL_MEMBER, CUCOREI_ABI_TYPE)
+    unsigned major;
     bool can_skip_cache; /* It can be told not to use its own cache, as it can from 12.5 on. */
 } cucorei_nvjitlink_calls;
 

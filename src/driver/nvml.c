@@ -8,8 +8,10 @@
 #define CUCOREI_NVML_FILE "libnvidia-ml.so.1"
 #endif
 
-#define CUCOREI_NVML_SYMBOL(name, suffix, parameters) \
-    {"nvml" #name #suffix, offsetof(cucorei_nvml_calls, name), true},
+/* All are required but the temperature, whose call NVIDIA has deprecated. */
+#define CUCOREI_NVML_SYMBOL(name, suffix, parameters)          \
+    {"nvml" #name #suffix, offsetof(cucorei_nvml_calls, name), \
+     offsetof(cucorei_nvml_calls, name) != offsetof(cucorei_nvml_calls, DeviceGetTemperature)},
 static const cucorei_entry_point cucorei_nvml_symbols[] = {
     {"nvmlErrorString", offsetof(cucorei_nvml_calls, ErrorString), true},
     CUCOREI_NVML_CALLS(CUCOREI_NVML_SYMBOL, CUCOREI_ABI_TYPE)};

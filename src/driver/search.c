@@ -97,6 +97,7 @@ static bool cucorei_search_in_prefix(cucorei_tool_search *search) {
     static const char *const folders[] = {"/bin",
                                           "/bin/x64",
                                           "/bin/x86_64",
+                                          "/bin/arm64",
                                           "/nvvm/bin",
                                           "/nvvm/bin/x64",
                                           "/Library/bin",
@@ -225,10 +226,26 @@ static bool cucorei_search_near_path(cucorei_tool_search *search) {
            cucorei_search_descend(search, "/../../..", cucorei_search_in_own_wheel);
 }
 
+/* Whether some device is older than Turing, or sm_75. */
+static bool cucorei_machine_has_old_device(void) {
+    int count = 0, major = 0, minor = 0;
+    (void)cucorei_cu.DeviceGetCount(&count);
+    for (int device = 0; device < count; device++) {
+        if (cucorei_cu.DeviceGetAttribute(
+                &major, CUCOREI_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device) ||
+            cucorei_cu.DeviceGetAttribute(
+                &minor, CUCOREI_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device))
+            return false;
+        if (10 * major + minor < 75) return true;
+    }
+    return false;
+}
+
 /* Returns whether to try the tools of CUDA 12 before those of CUDA 13. A CUDA 12 driver cannot load
- * what the tools of CUDA 13 make. */
+ * what the tools of CUDA 13 make, and they make nothing for old devices. */
 static bool cucorei_search_prefers_cuda_12(void) {
-    return cucorei_driver_is_running() && cucorei_driver.version < 13000;
+    return cucorei_driver_is_running() &&
+           (cucorei_driver.version < 13000 || cucorei_machine_has_old_device());
 }
 
 /* Runs a step from the path `start` for each major version of the tool, the preferred one first. */

@@ -81,7 +81,10 @@ static cucore_status cucorei_batch_queue_item(cucorei_batch *batch, const cucore
     CUCOREI_TRY(cucorei_work_uses_operand(work, &from));
     CUCOREI_TRY(cucorei_work_uses_operand(work, &to));
     if (to.ordinary || from.ordinary) return cucorei_copy_ordinary(work, &to, &from, &pending);
-    if (work->capture || cucorei_operands_are_peers(&to, &from))
+    /* Only a single copy takes the host's address of memory that the device has another for. */
+    bool may_be_registered = to.kind == CUCORE_MEMORY_PINNED || from.kind == CUCORE_MEMORY_PINNED;
+    if (work->capture || cucorei_operands_are_peers(&to, &from) ||
+        (may_be_registered && !work->stream->state->keeps_host_addresses))
         return cucorei_copy_queue_direct(work, &to, &from);
     return cucorei_batch_add(batch, cucorei_to_deviceptr(to.span.data),
                              cucorei_to_deviceptr(from.span.data), from.span.size);

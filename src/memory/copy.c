@@ -10,10 +10,8 @@
  *   pinned blocks. The driver does any other. Either way, the call is finished with the ordinary
  *   memory on return. */
 
-/* Holds a context on the operand's device: its buffer's context, if that is on the device. *context
- * must be NULL on entry. */
-static cucore_status cucorei_operand_hold_context(const cucorei_operand *operand,
-                                                  cucore_context **context) {
+CUCOREI_SHARED cucore_status cucorei_operand_hold_context(const cucorei_operand *operand,
+                                                          cucore_context **context) {
     if (operand->span.buffer) CUCOREI_TRY(cucorei_buffer_context(operand->span.buffer, context));
     if (!*context || (*context)->state->device != operand->device) {
         *context = NULL;

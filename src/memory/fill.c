@@ -58,7 +58,9 @@ static cucore_status cucorei_fill_queue_memset(const cucorei_work *work,
  */
 static cucore_status cucorei_fill_device(const cucorei_work *work, cucore_span target,
                                          const cucorei_fill_pattern *pattern) {
-    cucorei_CUdeviceptr address = cucorei_to_deviceptr(target.data);
+    void *on_device = NULL;
+    CUCOREI_TRY(cucorei_address_for_device(work->stream->state, target.data, &on_device));
+    cucorei_CUdeviceptr address = cucorei_to_deviceptr(on_device);
     /* This is the widest value that both the address and the pattern's size are multiples of. */
     size_t width =
         (size_t)1 << cucorei_lowest_bit(address | pattern->size | CUCOREI_FILL_WIDEST_MEMSET);

@@ -1044,6 +1044,9 @@ struct cucore_buffer {
     bool was_listed; /* It has been, so the observer has heard of its memory. */
     uint16_t guard;  /* Its block has so many more bytes at each end, which are the observer's. */
     bool is_kept;    /* It is in a list for the open captures, whose lock guards this. */
+    bool has_other_address; /* It is registered memory that its device knows by another address. */
+    bool has_grown;         /* It is virtual memory in more than one mapping. */
+    bool is_exported;       /* It is virtual memory that another process may have. */
     /* How many watches had begun when it was listed or, if it has been kept, at its latest release.
      */
     cucorei_atomic watches_begun;
@@ -1202,6 +1205,12 @@ CUCOREI_SHARED cucore_status cucorei_virtual_mr_create(cucore_context *context, 
                                                        const cucore_mr_virtual_options *options,
                                                        cucore_mr **created);
 
+/* Fails unless a device can export and import virtual memory. */
+CUCOREI_SHARED cucore_status cucorei_virtual_need_sharing(int device);
+
+/* Whether a resource, which may be NULL, is a virtual one that was created with ipc. */
+CUCOREI_SHARED bool cucorei_mr_shares_virtual_memory(const cucore_mr *mr);
+
 /* ---- Plain resources: one driver allocation for each buffer (plain.c) ---- */
 
 /* Creates a plain resource for a checked kind of memory, with no choice of NUMA node. */
@@ -1274,6 +1283,16 @@ static inline cucore_status cucorei_operand_init(const cucore_span *span,
     cucore_location location = span->buffer ? span->buffer->location : cucorei_location(0, 0);
     return cucorei_operand_init_at(span, location, operand);
 }
+
+/* Gives the address by which a context's kernels know some memory. That is the host's own, but for
+ * registered memory under Windows, under WSL2, and on old or integrated devices. */
+CUCOREI_SHARED cucore_status cucorei_address_for_device(const cucorei_context_state *state,
+                                                        const void *pointer, void **address);
+
+/* Holds a context on the operand's device: its buffer's context, if that is on the device. *context
+ * must be NULL on entry. */
+CUCOREI_SHARED cucore_status cucorei_operand_hold_context(const cucorei_operand *operand,
+                                                          cucore_context **context);
 
 /* Sets and returns the error for using ordinary host memory on a stream that is being captured. */
 CUCOREI_SHARED cucore_status cucorei_capture_refuse_ordinary_memory(void);
@@ -1547,7 +1566,8 @@ typedef enum cucorei_ipc_kind {
     CUCOREI_IPC_EVENT,
     CUCOREI_IPC_PLAIN_BUFFER,
     CUCOREI_IPC_POOL_BUFFER,
-    CUCOREI_IPC_EMPTY_BUFFER
+    CUCOREI_IPC_EMPTY_BUFFER,
+    CUCOREI_IPC_VIRTUAL_BUFFER
 } cucorei_ipc_kind;
 
 /* The contents of a cucore_ipc_descriptor. Other processes read this layout, which docs/sharing.md
@@ -1564,7 +1584,8 @@ typedef struct cucorei_ipc_fields {
     /* The driver's handle or, for a pool of device memory, the device's UUID. */
     unsigned char handle[64];
     uint64_t address; /* Where the exporter has an allocation from a pool. */
-    unsigned char reserved[24];
+    uint64_t mapped;  /* The size of an allocation of virtual memory. */
+    unsigned char reserved[16];
     uint64_t checksum; /* It covers every byte before it. */
 } cucorei_ipc_fields;
 CUCOREI_STATIC_ASSERT(ipc_size, sizeof(cucorei_ipc_fields) == CUCORE_IPC_SIZE);

@@ -27,6 +27,19 @@ CUDA_CORE_API cucore_status cucore_buffer_to_ipc(cucore_buffer *buffer,
 CUDA_CORE_API cucore_status cucore_buffer_from_ipc(cucore_context *context, const void *descriptor,
                                                    size_t size, cucore_buffer **buffer);
 
+/* Exports a buffer or sub-buffer of a virtual resource that was created with ipc. It must not be
+ * empty, nor have grown by a page, and it cannot grow afterwards. *fd is a new close-on-exec file
+ * descriptor, which the caller must close. It is -1 on failure. */
+CUDA_CORE_API cucore_status cucore_buffer_to_ipc_fd(cucore_buffer *buffer,
+                                                    cucore_ipc_descriptor *descriptor, int *fd);
+
+/* Imports such a buffer, which holds the context and maps the memory anew. That memory lasts for as
+ * long as any process has a buffer of it or its file descriptor, so the exporter need not wait. The
+ * caller keeps fd, and may close it at once. Can block. */
+CUDA_CORE_API cucore_status cucore_buffer_from_ipc_fd(cucore_context *context,
+                                                      const void *descriptor, size_t size, int fd,
+                                                      cucore_buffer **buffer);
+
 /* Exports an event that was created with ipc. */
 CUDA_CORE_API cucore_status cucore_event_to_ipc(cucore_event *event,
                                                 cucore_ipc_descriptor *descriptor);

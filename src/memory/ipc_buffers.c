@@ -38,6 +38,8 @@ static cucore_status cucorei_ipc_export_plain_buffer(const cucore_buffer *buffer
 
 static cucore_status cucorei_ipc_check_plain_export(const cucore_buffer *buffer) {
     int capable = 0;
+    if (cucorei_mr_shares_virtual_memory(cucorei_buffer_mr(buffer->root)))
+        return CUCOREI_UNSUPPORTED("virtual memory is exported by cucore_buffer_to_ipc_fd");
     if (buffer->location.kind == CUCORE_MEMORY_DEVICE)
         CUCOREI_TRY(cucorei_pointer_get_attribute(
             buffer->pointer, CUCOREI_CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, &capable));
@@ -283,6 +285,9 @@ CUDA_CORE_API cucore_status cucore_buffer_from_ipc(cucore_context *context, cons
                              ipc.memory_kind == CUCORE_MEMORY_DEVICE ? context->state->device : 0);
         return cucorei_buffer_wrap(NULL, 0, cucore_borrowed(), options, buffer);
     }
+    if (ipc.kind == CUCOREI_IPC_VIRTUAL_BUFFER)
+        return CUCOREI_INVALID(
+            "the descriptor is of virtual memory, for cucore_buffer_from_ipc_fd");
     CUCOREI_TRY(cucorei_ipc_check_exporter(&ipc));
     if (ipc.kind == CUCOREI_IPC_POOL_BUFFER) CUCOREI_TRY(cucorei_shared_pool_hold(ipc.pool, &mr));
     cucore_status status = cucorei_ipc_import_buffer(mr, &ipc, options, buffer);

@@ -7,12 +7,13 @@
  * are damaged or out of date, before the driver sees them. */
 
 #define CUCOREI_IPC_MAGIC "cucoreIP"
-enum { CUCOREI_IPC_VERSION = 1 };
+enum { CUCOREI_IPC_VERSION = 2 };
 
 CUCOREI_SHARED void cucorei_ipc_encode(cucorei_ipc_fields *ipc, cucorei_ipc_kind kind,
                                        cucore_ipc_descriptor *descriptor) {
     memcpy(ipc->magic, CUCOREI_IPC_MAGIC, sizeof ipc->magic);
-    ipc->version = CUCOREI_IPC_VERSION;
+    /* Version 2 only adds a kind, so older libraries are still given all that they can read. */
+    ipc->version = kind == CUCOREI_IPC_VIRTUAL_BUFFER ? 2 : 1;
     ipc->kind = (uint32_t)kind;
     ipc->exporter = cucorei_identity_get();
     ipc->checksum = cucorei_checksum(ipc, offsetof(cucorei_ipc_fields, checksum));
@@ -34,6 +35,7 @@ static bool cucorei_ipc_kinds_agree(const cucorei_ipc_fields *ipc) {
     case CUCOREI_IPC_POOL:
     case CUCOREI_IPC_POOL_BUFFER: return on_device || ipc->memory_kind == CUCORE_MEMORY_PINNED;
     case CUCOREI_IPC_PLAIN_BUFFER: return on_device;
+    case CUCOREI_IPC_VIRTUAL_BUFFER: return on_device && ipc->version >= 2;
     case CUCOREI_IPC_EMPTY_BUFFER:
         return cucorei_memory_kind_name((int32_t)ipc->memory_kind) != NULL;
     default: return ipc->kind == CUCOREI_IPC_EVENT;

@@ -12,12 +12,21 @@ static cucore_status cucorei_managed_check_span(const cucore_span *span) {
                            cucorei_memory_kind_name(location.kind));
 }
 
+static cucore_status cucorei_managed_need_concurrency(int device) {
+    return cucorei_device_require_feature(device,
+                                          CUCOREI_CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS,
+                                          "concurrent access to managed memory, which this needs; "
+                                          "the driver moves such memory itself");
+}
+
 /* Turns a place into the number that the driver uses: a device's ordinal, or CU_DEVICE_CPU. */
 static cucore_status cucorei_managed_place_to_ordinal(cucore_location place, int *ordinal) {
     *ordinal = place.kind == CUCORE_MEMORY_DEVICE ? place.device : CUCOREI_CU_DEVICE_CPU;
-    if (place.kind == CUCORE_MEMORY_DEVICE) return cucorei_device_check(place.device);
     if (place.kind == CUCORE_MEMORY_HOST) return CUCORE_OK;
-    return CUCOREI_INVALID("place must be of kind host or device, not %d", (int)place.kind);
+    if (place.kind != CUCORE_MEMORY_DEVICE)
+        return CUCOREI_INVALID("place must be of kind host or device, not %d", (int)place.kind);
+    CUCOREI_TRY(cucorei_device_check(place.device));
+    return cucorei_managed_need_concurrency(place.device);
 }
 
 /* Turns the driver's number back into a place, which is zero if the driver gave none. */
@@ -77,6 +86,7 @@ CUDA_CORE_API cucore_status cucore_managed_advise(cucore_span span, cucore_advic
 static cucore_status cucorei_managed_begin_work(cucorei_work *work, cucore_stream *stream,
                                                 const cucore_span *span, const char *what) {
     CUCOREI_TRY(cucorei_managed_check_span(span));
+    CUCOREI_TRY(cucorei_managed_need_concurrency(stream->state->device));
     CUCOREI_TRY(cucorei_work_begin(work, stream));
     cucore_status status = work->capture
                                ? cucorei_stream_refuse_in_capture(CUCOREI_CAPTURING, what)

@@ -46,6 +46,21 @@ CUCOREI_SHARED cucore_status cucorei_pool_admit_device(const cucorei_pool *pool,
     return CUCOREI_CU(MemPoolSetAccess, (pool->handle, &all, 1));
 }
 
+/* Opens a pinned pool to every device, as plain pinned memory is, so that copies need no set-up. */
+static cucore_status cucorei_pool_admit_all(cucorei_pool *pool) {
+    int count = 0;
+    CUCOREI_TRY(cucorei_pool_admit_device(pool, pool->device));
+    if (pool->state->has_other_devices) CUCOREI_TRY(cucorei_device_count(&count));
+    for (int device = 0; device < count; device++) {
+        int has_pools = 0;
+        CUCOREI_TRY(cucorei_device_get_attribute(
+            device, CUCOREI_CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, &has_pools));
+        if (has_pools && device != pool->device)
+            CUCOREI_TRY(cucorei_pool_set_access(pool, device, CUCORE_ACCESS_READ_WRITE));
+    }
+    return CUCORE_OK;
+}
+
 /* Checks that a device supports the pinned pool that the options ask for. Some systems have pinned
  * pools but no NUMA nodes, and there *place is changed to the host as a whole. */
 static cucore_status cucorei_pool_place_pinned(int device, const cucore_mr_pool_options *options,
@@ -68,10 +83,16 @@ static cucore_status cucorei_pool_place_pinned(int device, const cucore_mr_pool_
 static cucore_status cucorei_pool_describe(int device, int32_t kind,
                                            const cucore_mr_pool_options *options,
                                            cucorei_CUmemPoolProps *properties) {
+    int handle_types = 0;
     memset(properties, 0, sizeof *properties);
     CUCOREI_TRY(cucorei_device_require_feature(device,
                                                CUCOREI_CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
                                                "pools; use cucore_mr_create_plain"));
+    if (options->ipc)
+        CUCOREI_TRY(cucorei_device_get_attribute(
+            device, CUCOREI_CU_DEVICE_ATTRIBUTE_MEMPOOL_SUPPORTED_HANDLE_TYPES, &handle_types));
+    if (options->ipc && !(handle_types & CUCOREI_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR))
+        return CUCOREI_UNSUPPORTED("device %d cannot share a pool by a file descriptor", device);
     if (options->max_size) CUCOREI_NEED_VERSION(12020, "a pool's max_size");
     if (kind == CUCORE_MEMORY_MANAGED) CUCOREI_NEED_VERSION(13000, "a managed pool");
     CUCOREI_TRY(cucorei_placement_choose(kind, device, options->numa, &properties->location));
@@ -126,8 +147,7 @@ static cucore_status cucorei_pool_mr_create(cucore_context *context, int32_t kin
         pool->own_stream && !options->max_size && !options->ipc && cucorei_heap_is_wanted();
     cucore_status status = has_heap ? cucorei_heap_create(pool) : CUCORE_OK;
     if (status == CUCORE_OK) status = cucorei_pool_open(pool, &properties, options->idle_limit);
-    if (status == CUCORE_OK && kind == CUCORE_MEMORY_PINNED)
-        status = cucorei_pool_admit_device(pool, pool->device);
+    if (status == CUCORE_OK && kind == CUCORE_MEMORY_PINNED) status = cucorei_pool_admit_all(pool);
     if (status == CUCORE_OK && options->ipc) status = cucorei_pool_mr_share(mr);
     if (status != CUCORE_OK) return cucorei_object_discard(mr, status);
     cucorei_object_adopt(mr, cucore_owned());

@@ -61,8 +61,8 @@ CUDA_CORE_API cucore_status cucore_mr_create_plain(cucore_context *context,
     if (options && options->numa.chosen) {
         /* cuMemHostAlloc cannot be told a node, so this uses virtual memory. A reserve of 1 byte
          * makes each range no larger than its block. */
-        cucore_mr_virtual_options on_node = {options->label, CUCORE_MEMORY_PINNED, 1,
-                                             options->numa};
+        cucore_mr_virtual_options on_node = {options->label, CUCORE_MEMORY_PINNED, 1, options->numa,
+                                             false};
         return cucorei_virtual_mr_create(context, kind, &on_node, mr);
     }
     CUCOREI_TRY(cucorei_driver_need());

@@ -106,7 +106,10 @@ static cucore_status cucorei_request_relieve(cucorei_pool_request *request) {
     request->reclaims++;
     request->charges = cucorei_atomic_load(&pool->charges);
     CUCOREI_TRY(cucorei_shortage_reclaim(&request->shortage));
-    CUCOREI_TRY(cucorei_stream_drain(request->stream));
+    /* Only without pools can this be a capturing stream, and then no free is pending on it. */
+    cucorei_stream_mode mode = CUCOREI_EAGER;
+    if (!pool->handle) CUCOREI_TRY(cucorei_stream_get_mode(request->stream, &mode));
+    if (mode == CUCOREI_EAGER) CUCOREI_TRY(cucorei_stream_drain(request->stream));
     /* A released pool may have been waiting for that stream. */
     cucorei_collect_due(CUCOREI_MAY_BLOCK);
     return pool->foreign ? CUCORE_OK : cucorei_pool_trim(pool);

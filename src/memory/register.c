@@ -9,6 +9,26 @@
  * They are destroyed in that order. So first the work that uses the memory finishes, then the
  * memory is unpinned, and only then is it given back to its owner. */
 
+static cucore_status cucorei_address_ask_driver(void **address) {
+    cucorei_CUdeviceptr mapped = 0;
+    cucorei_CUresult result = cucorei_cu.MemHostGetDevicePointer(&mapped, *address, 0);
+    /* The driver does not answer for pinned memory from a pool, which has only one address. */
+    if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_result_check(result, "cuMemHostGetDevicePointer"));
+    *address = (void *)(uintptr_t)mapped;
+    return CUCORE_OK;
+}
+
+CUCOREI_SHARED cucore_status cucorei_address_for_device(const cucorei_context_state *state,
+                                                        const void *pointer, void **address) {
+    cucore_location location;
+    *address = (void *)(uintptr_t)pointer;
+    if (state->keeps_host_addresses) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_location_query(pointer, &location));
+    if (location.kind != CUCORE_MEMORY_PINNED) return CUCORE_OK;
+    CUCOREI_RETURN_IN(state->handle, cucorei_address_ask_driver(address));
+}
+
 typedef struct cucorei_registration {
     cucorei_object object;
     cucore_context *context; /* It is held. */
@@ -44,7 +64,7 @@ static const cucorei_class cucorei_registration_class = {
 /* Pins memory for all contexts. If the driver refuses and `read_only` is set, it tries again with
  * the flag for memory that cannot be written. */
 static cucore_status cucorei_registration_pin(void *pointer, size_t size, bool read_only) {
-    unsigned flags = CUCOREI_CU_MEMHOSTREGISTER_PORTABLE;
+    unsigned flags = CUCOREI_CU_MEMHOSTREGISTER_PORTABLE | CUCOREI_CU_MEMHOSTREGISTER_DEVICEMAP;
     /* The same memory may be waiting in the deferred queue to be unpinned. */
     cucorei_collect_before_creating();
     cucorei_CUresult result = cucorei_cu.MemHostRegister(pointer, size, flags);
@@ -109,7 +129,11 @@ CUDA_CORE_API cucore_status cucore_buffer_register(cucore_context *context, void
     CUCOREI_TRY(cucorei_range_check(pointer, size));
     CUCOREI_TRY(cucorei_data_check(pointer, "pointer"));
     CUCOREI_TRY(cucorei_driver_need());
+    CUCOREI_TRY(cucorei_device_require_feature(
+        context->state->device, CUCOREI_CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED,
+        "pinning the program's own memory; cucore_mr_create_plain gives pinned memory"));
     CUCOREI_TRY(cucorei_buffer_wrap(pointer, size, cucore_borrowed(), pinned_options, &pinned));
+    pinned->has_other_address = !context->state->keeps_host_addresses;
     cucore_status status = cucorei_scope_enter(context->state->handle, &scope);
     if (status == CUCORE_OK)
         status = cucorei_scope_leave(&scope,

@@ -10,6 +10,7 @@ typedef struct cucore_mr_virtual_options {
      * means the size of the device's memory. */
     size_t reserve;
     cucore_numa numa;
+    bool ipc; /* other processes can have its buffers: see cucore_buffer_to_ipc_fd */
 } cucore_mr_virtual_options;
 
 /* Creates a resource whose buffers can grow. It holds the context. Its buffers take whole pages,
@@ -38,7 +39,10 @@ CUDA_CORE_API cucore_status cucore_buffer_get_access(cucore_buffer *buffer, int 
  *
  * Once the buffer is released and the work that uses it has finished, the memory is unpinned by a
  * later call that may block, such as cucore_context_sync. Only then is its owner released, and only
- * then may you free borrowed memory. */
+ * then may you free borrowed memory.
+ *
+ * Under Windows and WSL2, and on some old or integrated devices, the GPU has such memory at another
+ * address. Copies and fills work there too, but your own kernels cannot take the buffer. */
 CUDA_CORE_API cucore_status cucore_buffer_register(cucore_context *context, void *pointer,
                                                    size_t size, cucore_ownership ownership,
                                                    const cucore_buffer_options *options,
@@ -46,7 +50,11 @@ CUDA_CORE_API cucore_status cucore_buffer_register(cucore_context *context, void
 
 /* ---- Managed memory ----
  *
- * A place is a location of kind host or device. The driver rounds spans out to whole pages. */
+ * A place is a location of kind host or device. The driver rounds spans out to whole pages.
+ *
+ * Windows, WSL2 and Jetson have no concurrent access. There the host must not touch any managed
+ * memory while any kernel runs, and prefetching, discarding and advice about a device are refused.
+ */
 
 /* The values are the same as the driver's. */
 typedef enum cucore_advice {

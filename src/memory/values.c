@@ -13,12 +13,16 @@ static cucore_status cucorei_word_check(const cucore_span *word, uint64_t value)
     return CUCORE_OK;
 }
 
-/* Begins work that uses a word, with the stream's context current. After a failure there is nothing
- * to end. */
+/* Begins work that uses a word, with the stream's context current, and gives its address there.
+ * After a failure there is nothing to end. */
 static cucore_status cucorei_word_begin_work(cucorei_work *work, cucore_stream *stream,
-                                             const cucore_span *word) {
+                                             const cucore_span *word,
+                                             cucorei_CUdeviceptr *address) {
+    void *on_device = NULL;
     CUCOREI_TRY(cucorei_work_begin(work, stream));
-    cucore_status status = cucorei_work_uses(work, cucorei_buffer_tracked(word->buffer));
+    cucore_status status = cucorei_address_for_device(stream->state, word->data, &on_device);
+    *address = cucorei_to_deviceptr(on_device);
+    if (status == CUCORE_OK) status = cucorei_work_uses(work, cucorei_buffer_tracked(word->buffer));
     if (status == CUCORE_OK) status = cucorei_work_enter(work);
     return status == CUCORE_OK ? status : cucorei_work_end(work, status);
 }
@@ -35,12 +39,12 @@ static cucore_status cucorei_word_end_work(cucorei_work *work, cucorei_CUresult 
 
 CUDA_CORE_API cucore_status cucore_stream_write_value(cucore_stream *stream, cucore_span word,
                                                       uint64_t value) {
-    cucorei_CUdeviceptr address = cucorei_to_deviceptr(word.data);
+    cucorei_CUdeviceptr address = 0;
     cucorei_work work;
     CUCOREI_ENTER();
     CUCOREI_TRY(cucorei_word_check(&word, value));
     CUCOREI_TRY(cucorei_span_check_target(&word));
-    CUCOREI_TRY(cucorei_word_begin_work(&work, stream, &word));
+    CUCOREI_TRY(cucorei_word_begin_work(&work, stream, &word, &address));
     cucorei_CUresult result =
         word.size == 4 ? cucorei_cu.StreamWriteValue32(work.handle, address, (uint32_t)value, 0)
                        : cucorei_cu.StreamWriteValue64(work.handle, address, value, 0);
@@ -49,14 +53,14 @@ CUDA_CORE_API cucore_status cucore_stream_write_value(cucore_stream *stream, cuc
 
 CUDA_CORE_API cucore_status cucore_stream_wait_value(cucore_stream *stream, cucore_span word,
                                                      cucore_comparison comparison, uint64_t value) {
-    cucorei_CUdeviceptr address = cucorei_to_deviceptr(word.data);
+    cucorei_CUdeviceptr address = 0;
     unsigned flags = (unsigned)comparison;
     cucorei_work work;
     CUCOREI_ENTER();
     CUCOREI_TRY(cucorei_word_check(&word, value));
     if ((unsigned)comparison > CUCORE_WAIT_NOR)
         return CUCOREI_INVALID("%d is no cucore_comparison", (int)comparison);
-    CUCOREI_TRY(cucorei_word_begin_work(&work, stream, &word));
+    CUCOREI_TRY(cucorei_word_begin_work(&work, stream, &word, &address));
     cucorei_CUresult result =
         word.size == 4 ? cucorei_cu.StreamWaitValue32(work.handle, address, (uint32_t)value, flags)
                        : cucorei_cu.StreamWaitValue64(work.handle, address, value, flags);

@@ -44,7 +44,7 @@ static cucore_status cucorei_virtual_get_access(cucorei_CUdeviceptr address,
 
 /* Gives access to pages that have just been mapped. The first pages of a block are open to the
  * resource's device alone, and later ones to each device as the start of the block is. Pinned pages
- * are open to the host as well. */
+ * are open to the host and, at first, to every device. */
 static cucore_status cucorei_virtual_open_pages(const cucore_mr *mr, cucorei_CUdeviceptr base,
                                                 size_t offset, size_t size) {
     cucorei_CUmemAccessDesc host = {((const cucorei_virtual *)mr->self)->properties.location,
@@ -54,9 +54,10 @@ static cucore_status cucorei_virtual_open_pages(const cucore_mr *mr, cucorei_CUd
         CUCOREI_TRY(CUCOREI_CU(MemSetAccess, (base + offset, size, &host, 1)));
     CUCOREI_TRY(cucorei_device_count(&count));
     for (int device = 0; device < count; device++) {
-        bool own = device == cucorei_mr_state(mr)->device;
-        cucorei_CUmemAccessDesc grant =
-            cucorei_access_describe(device, own ? CUCORE_ACCESS_READ_WRITE : CUCORE_ACCESS_NONE);
+        bool is_open =
+            device == cucorei_mr_state(mr)->device || mr->location.kind == CUCORE_MEMORY_PINNED;
+        cucorei_CUmemAccessDesc grant = cucorei_access_describe(
+            device, is_open ? CUCORE_ACCESS_READ_WRITE : CUCORE_ACCESS_NONE);
         if (offset) CUCOREI_TRY(cucorei_virtual_get_access(base, &grant));
         if (grant.flags) CUCOREI_TRY(CUCOREI_CU(MemSetAccess, (base + offset, size, &grant, 1)));
     }
@@ -124,16 +125,40 @@ static void cucorei_virtual_mr_close(cucore_mr *mr) {
     cucorei_alloc_free(mr->self);
 }
 
+CUCOREI_SHARED cucore_status cucorei_virtual_need_sharing(int device) {
+    if (!CUCOREI_HAS_DESCRIPTORS)
+        return CUCOREI_UNSUPPORTED("virtual memory is shared only on Linux");
+    return cucorei_device_require_feature(
+        device, CUCOREI_CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED,
+        "sharing virtual memory by a file descriptor");
+}
+
+CUCOREI_SHARED bool cucorei_mr_shares_virtual_memory(const cucore_mr *mr) {
+    return mr && mr->methods == &cucorei_virtual_methods &&
+           ((const cucorei_virtual *)mr->self)->properties.requestedHandleTypes;
+}
+
 /* Checks that the device supports this kind of virtual memory, and fills in the properties and the
  * page size. */
 static cucore_status cucorei_virtual_describe(const cucorei_context_state *state, int32_t kind,
-                                              cucore_numa numa, cucorei_virtual *self) {
+                                              const cucore_mr_virtual_options *options,
+                                              cucorei_virtual *self) {
+    cucore_numa numa = options->numa;
     cucorei_CUmemAllocationProp *properties = &self->properties;
     cucorei_CUmemGenericAllocationHandle trial = 0;
     CUCOREI_TRY(cucorei_device_require_feature(
         state->device, CUCOREI_CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
         "virtual memory"));
     CUCOREI_TRY(cucorei_placement_choose(kind, state->device, numa, &properties->location));
+    if (kind == CUCORE_MEMORY_PINNED)
+        CUCOREI_TRY(cucorei_device_require_feature(
+            state->device,
+            CUCOREI_CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
+            "pinned memory that is virtual or on a chosen NUMA node"));
+    if (options->ipc) {
+        CUCOREI_TRY(cucorei_virtual_need_sharing(state->device));
+        properties->requestedHandleTypes = CUCOREI_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    }
     properties->type = CUCOREI_CU_MEM_ALLOCATION_TYPE_PINNED;
     CUCOREI_TRY(cucorei_placement_check_result(
         cucorei_cu.MemGetAllocationGranularity(&self->page, properties, 0), properties->location,
@@ -160,8 +185,8 @@ CUCOREI_SHARED cucore_status cucorei_virtual_mr_create(cucore_context *context, 
     if (!self) return cucorei_object_discard(mr, CUCORE_ERROR_OUT_OF_MEMORY);
     cucore_status status = cucorei_scope_enter(context->state->handle, &scope);
     if (status == CUCORE_OK)
-        status = cucorei_scope_leave(
-            &scope, cucorei_virtual_describe(context->state, kind, options->numa, self));
+        status = cucorei_scope_leave(&scope,
+                                     cucorei_virtual_describe(context->state, kind, options, self));
     if (status != CUCORE_OK) return cucorei_object_discard(mr, status);
     size_t reserve = options->reserve ? options->reserve : context->state->memory;
     self->reserve = cucorei_virtual_block_size(mr, reserve);
@@ -183,6 +208,8 @@ CUDA_CORE_API cucore_status cucore_mr_create_virtual(cucore_context *context,
     CUCOREI_TRY(cucorei_numa_check(kind, options->numa));
     if (kind == CUCORE_MEMORY_MANAGED)
         return CUCOREI_INVALID("virtual memory is device or pinned memory, not managed");
+    if (options->ipc && kind != CUCORE_MEMORY_DEVICE)
+        return CUCOREI_UNSUPPORTED("only virtual memory on a device can have ipc");
     return cucorei_virtual_mr_create(context, kind, options, mr);
 }
 
@@ -223,6 +250,8 @@ CUDA_CORE_API cucore_status cucore_buffer_grow(cucore_buffer *buffer, size_t siz
     CUCOREI_TRY(cucorei_virtual_expect(buffer, &mr));
     if (size < buffer->size)
         return CUCOREI_INVALID("a buffer of %zu bytes cannot shrink to %zu", buffer->size, size);
+    if (buffer->is_exported && size > buffer->size)
+        return CUCOREI_UNSUPPORTED("a buffer that has been exported cannot grow");
     cucorei_block block = cucorei_buffer_block(buffer);
     CUCOREI_TRY(cucorei_scope_enter(cucorei_mr_state(mr)->handle, &scope));
     CUCOREI_TRY(cucorei_scope_leave(&scope, cucorei_virtual_extend_block(mr, size, &block)));
@@ -230,6 +259,7 @@ CUDA_CORE_API cucore_status cucore_buffer_grow(cucore_buffer *buffer, size_t siz
     /* The observer hears of an empty buffer's first memory when that is listed. */
     if (cucorei_is_observed() && buffer->is_listed)
         cucorei_buffer_notify(buffer, CUCOREI_TAKES_MEMORY, block.size - buffer->block_size);
+    if (buffer->pointer && block.size > buffer->block_size) buffer->has_grown = true;
     buffer->pointer = block.pointer;
     cucorei_global_lock_acquire(CUCOREI_RANK_PUBLISH);
     buffer->block_size = block.size;

@@ -30,8 +30,11 @@ static cucore_status cucorei_checkpoint_get_state(int pid, cucore_process_state 
     CUCOREI_CHECKPOINT_NEED_CALL(CheckpointProcessGetState, pid);
     CUCOREI_TRY(cucorei_checkpoint_checked(cucorei_cu.CheckpointProcessGetState(pid, &found),
                                            "asking about", pid));
-    *state = (unsigned)found < CUCORE_PROCESS_FAILED ? (cucore_process_state)found
-                                                     : CUCORE_PROCESS_FAILED;
+    if ((unsigned)found > CUCORE_PROCESS_FAILED)
+        return CUCOREI_UNSUPPORTED(
+            "process %d is in state %d, which is newer than this library; try again later", pid,
+            found);
+    *state = (cucore_process_state)found;
     return CUCORE_OK;
 }
 

@@ -95,8 +95,10 @@ static void cucorei_survey_read_sensors(cucorei_nvml_survey *survey,
                                         cucore_system_readings *readings) {
     cucorei_nvmlDevice_t gpu = survey->whole;
     unsigned value = 0;
-    readings->celsius = CUCOREI_SURVEY_READ(survey, value, DeviceGetTemperature,
-                                            (gpu, CUCOREI_NVML_TEMPERATURE_GPU, &value));
+    readings->celsius = -1;
+    if (cucorei_nvml.DeviceGetTemperature)
+        readings->celsius = CUCOREI_SURVEY_READ(survey, value, DeviceGetTemperature,
+                                                (gpu, CUCOREI_NVML_TEMPERATURE_GPU, &value));
     readings->milliwatts = CUCOREI_SURVEY_READ(survey, value, DeviceGetPowerUsage, (gpu, &value));
     readings->max_milliwatts =
         CUCOREI_SURVEY_READ(survey, value, DeviceGetEnforcedPowerLimit, (gpu, &value));

@@ -8,15 +8,19 @@
 
 enum { CUCOREI_ARRAY_INTERFACE_VERSION = 3 };
 
+static cucore_status cucorei_array_interface_refuse_version(const cucore_array_interface *array) {
+    return CUCOREI_UNSUPPORTED(
+        "the array interface is of version %d, and this library reads up to %d", array->version,
+        CUCOREI_ARRAY_INTERFACE_VERSION);
+}
+
 CUCOREI_SHARED cucore_status cucorei_array_interface_read(const cucore_array_interface *array,
                                                           cucore_view *view) {
     cucorei_view_bounds extent;
     cucore_dtype dtype;
     CUCOREI_NEED(array);
-    if (array->version < 0 || array->version > CUCOREI_ARRAY_INTERFACE_VERSION)
-        return CUCOREI_UNSUPPORTED(
-            "the array interface is of version %d, and this library reads up to %d", array->version,
-            CUCOREI_ARRAY_INTERFACE_VERSION);
+    /* NumPy asks consumers to accept later versions. */
+    if (array->version < 0) return cucorei_array_interface_refuse_version(array);
     if (array->mask) return CUCOREI_UNSUPPORTED("the array has a mask, which a view cannot carry");
     CUCOREI_TRY(cucorei_dtype_parse_typestr(array->typestr, &dtype));
     CUCOREI_TRY(cucorei_view_init(dtype, array->ndim, array->shape, array->strides, view, &extent));
@@ -35,6 +39,9 @@ CUCOREI_SHARED cucore_status cucorei_array_interface_read(const cucore_array_int
 CUCOREI_SHARED cucore_status cucorei_array_interface_read_cuda(const cucore_array_interface *array,
                                                                const cucore_stream *consumer,
                                                                cucore_view *view) {
+    /* A later version of this one may have other rules for streams, as version 3 had. */
+    if (array && array->version > CUCOREI_ARRAY_INTERFACE_VERSION)
+        return cucorei_array_interface_refuse_version(array);
     CUCOREI_TRY(cucorei_array_interface_read(array, view));
     CUCOREI_TRY(cucorei_stream_number_check(array->stream));
     if (!view->data) {
@@ -54,7 +61,7 @@ CUCOREI_SHARED cucore_status cucorei_stream_wait_for_producer(cucore_stream *giv
         (!given && producer == CUCOREI_STREAM_NUMBER_LEGACY))
         return CUCORE_OK;
     CUCOREI_TRY(cucorei_stream_hold_or_legacy(given, location, &consumer));
-    cucore_status status = cucorei_stream_order_with_number(consumer, producer, false);
+    cucore_status status = cucorei_stream_order_with_number(consumer, producer, location, false);
     cucorei_object_drop(consumer);
     return status;
 }
@@ -116,8 +123,11 @@ CUDA_CORE_API cucore_status cucore_view_to_cuda_array_interface(
     const cucore_view *view, cucore_stream *stream, cucore_array_interface_export *exported) {
     CUCOREI_ENTER_WITH(exported);
     CUCOREI_TRY(cucorei_array_interface_check_export(view, stream, CUCORE_MEMORY_HOST));
+    intptr_t number = stream ? cucorei_stream_number_of(cucorei_stream_expose(stream)) : 0;
+    /* The consumer will take a default stream's number for one of its own. */
+    if (stream) CUCOREI_TRY(cucorei_stream_order_with_number(stream, number, view->location, true));
     cucorei_array_interface_write(view, exported);
-    if (stream) exported->array.stream = cucorei_stream_number_of(cucorei_stream_expose(stream));
+    exported->array.stream = number;
     return CUCORE_OK;
 }
 
@@ -125,7 +135,7 @@ CUDA_CORE_API cucore_status cucore_view_to_array_interface(
     const cucore_view *view, cucore_stream *stream, cucore_array_interface_export *exported) {
     CUCOREI_ENTER_WITH(exported);
     CUCOREI_TRY(cucorei_array_interface_check_export(view, stream, CUCORE_MEMORY_DEVICE));
-    if (stream) CUCOREI_TRY(cucorei_stream_sync(stream));
+    if (stream) CUCOREI_TRY(cucorei_stream_hand_to_host(stream, view->location));
     cucorei_array_interface_write(view, exported);
     return CUCORE_OK;
 }

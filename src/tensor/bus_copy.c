@@ -180,8 +180,7 @@ static CUCOREI_NOINLINE cucore_status cucorei_view_try_staging(cucore_stream *st
     *is_done = host->memory.kind == CUCORE_MEMORY_HOST && route->plan.word &&
                (size_t)route->plan.count >= CUCOREI_SMALLEST_STAGED &&
                cucorei_view_item_bits(other) % 8 == 0 &&
-               cucorei_view_item_bits(host->view) % 8 == 0 &&
-               !cucorei_view_is_on_other_device(other, stream);
+               cucorei_view_item_bits(host->view) % 8 == 0;
     if (!*is_done) return CUCORE_OK;
     cucorei_view_dense_like(host->view, &dense);
     return cucorei_view_copy_staged(stream, host, other, &dense, route, is_upload, is_done);

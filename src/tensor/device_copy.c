@@ -85,13 +85,22 @@ static void cucorei_job_order_by_source(cucorei_job *job) {
     }
 }
 
+/* Gives a job the route's addresses, as its device knows them. */
+static cucore_status cucorei_job_set_addresses(cucorei_job *job, const cucorei_route *route) {
+    void *target = NULL, *source = NULL;
+    CUCOREI_TRY(cucorei_address_for_device(job->stream->state, route->target, &target));
+    CUCOREI_TRY(cucorei_address_for_device(job->stream->state, route->source, &source));
+    job->target = (char *)target;
+    job->source = (const char *)source;
+    return CUCORE_OK;
+}
+
 /* Runs a job along a route, of whose strides `per_byte` make a byte. The caller has set the job's
  * stream, buffers, sizes and types, and for a fill its value. */
 static cucore_status cucorei_job_run(cucorei_job *job, const cucorei_route *route, int per_byte) {
     const cucorei_plan *plan = &route->plan;
     const cucorei_axis only_element = {1, job->target_size, 0};
-    job->target = route->target;
-    job->source = route->source;
+    CUCOREI_TRY(cucorei_job_set_addresses(job, route));
     job->count = plan->count;
     job->axis_count = CUCOREI_MAX(plan->axis_count, 1);
     job->axes[0] = only_element;
@@ -134,8 +143,8 @@ CUCOREI_SHARED CUCOREI_NOINLINE cucore_status cucorei_route_copy_on_device(cucor
     long long threads = CUCOREI_MIN(plan->count, INT32_MAX);
     cucorei_carried_grid grid = {(unsigned)((threads - 1) / CUCOREI_COPY_BLOCK + 1),
                                  CUCOREI_COPY_BLOCK, 0};
-    job.target = route->target;
-    return cucorei_job_launch(&job, CUCOREI_COPY_ANYTHING, grid, route->source,
+    CUCOREI_TRY(cucorei_job_set_addresses(&job, route));
+    return cucorei_job_launch(&job, CUCOREI_COPY_ANYTHING, grid, job.source,
                               CUCORE_BY_VALUE(*plan));
 }
 

@@ -155,14 +155,15 @@ static inline cucore_status cucorei_dlpack_resolve_request(const cucore_view *vi
  * on the host has no stream that could wait, so this blocks for it. For any other, its stream is
  * made to wait. Does nothing if producer is NULL, or if the consumer asked for no ordering. */
 static inline cucore_status cucorei_dlpack_order_consumer(cucore_stream *producer,
+                                                          const cucore_view *view,
                                                           const cucorei_dlpack_terms *terms) {
     int32_t kind = terms->location.kind;
     if (!producer || terms->stream == CUCOREI_STREAM_NUMBER_UNORDERED) return CUCORE_OK;
     if (kind == CUCORE_MEMORY_HOST ||
         (kind == CUCORE_MEMORY_PINNED && terms->stream == CUCOREI_STREAM_NUMBER_NONE))
-        return cucorei_stream_sync(producer);
+        return cucorei_stream_hand_to_host(producer, view->location);
     return cucorei_stream_order_with_number(
-        producer, cucorei_stream_number_of((cucorei_CUstream)terms->stream), true);
+        producer, cucorei_stream_number_of((cucorei_CUstream)terms->stream), terms->location, true);
 }
 
 /* Copies the view to the location in the terms, and exports the copy. `given` is the program's
@@ -179,8 +180,8 @@ static CUCOREI_NOINLINE cucore_status cucorei_dlpack_export_copy(const cucore_vi
         /* A consumer that does its own ordering cannot know about a stream that the library chose,
          * so the copy must have finished before it gets the tensor. */
         bool must_sync = stream && !given && terms->stream == CUCOREI_STREAM_NUMBER_UNORDERED;
-        status =
-            must_sync ? cucorei_stream_sync(stream) : cucorei_dlpack_order_consumer(stream, terms);
+        status = must_sync ? cucorei_stream_sync(stream)
+                           : cucorei_dlpack_order_consumer(stream, &copy, terms);
         if (status == CUCORE_OK) status = cucorei_dlpack_create_tensor(&copy, empty, terms, tensor);
         cucorei_object_release(&copy.buffer->tracked.object);
     }
@@ -197,7 +198,7 @@ static inline cucore_status cucorei_dlpack_export(const cucore_view *view, cucor
     CUCOREI_TRY(cucorei_dlpack_resolve_request(view, request, &terms));
     if (stream) CUCOREI_TRY(cucorei_stream_check(stream));
     if (terms.copy) return cucorei_dlpack_export_copy(view, !extent.count, stream, &terms, tensor);
-    CUCOREI_TRY(cucorei_dlpack_order_consumer(stream, &terms));
+    CUCOREI_TRY(cucorei_dlpack_order_consumer(stream, view, &terms));
     return cucorei_dlpack_create_tensor(view, !extent.count, &terms, tensor);
 }
 

@@ -78,10 +78,12 @@ static cucore_status cucorei_foreign_import_exchange(const cucorei_foreign_impor
 }
 
 /* Chooses the stream number to pass to the producer's dlpack method. If the destination is zero,
- * because the producer did not say where its memory is, it is taken to be a GPU. */
+ * because the producer did not say where its memory is, it may not know of streams at all. It then
+ * gets one only if the caller has named one. */
 static intptr_t cucorei_foreign_choose_stream(const cucore_import_options *options,
                                               cucore_location destination) {
     if (cucorei_memory_kind_is_host(destination.kind)) return CUCOREI_STREAM_NUMBER_NONE;
+    if (!destination.kind && !options->stream) return CUCOREI_STREAM_NUMBER_NONE;
     if (options->unordered) return CUCOREI_STREAM_NUMBER_UNORDERED;
     if (options->stream) return cucorei_stream_number_of(cucorei_stream_expose(options->stream));
     return CUCOREI_STREAM_NUMBER_LEGACY;
@@ -111,8 +113,15 @@ static cucore_status cucorei_foreign_import_dlpack(const cucorei_foreign_import 
     if (source.kind && !cucorei_memory_kind_name(source.kind))
         return cucorei_location_refuse_kind(source.kind);
     cucore_dlpack_request request = {options->legacy, 0, 0, 0, options->copy, options->location};
+    /* A producer on the host need not know of any other place, so the library moves its data. */
+    bool is_moved_by_us = source.kind == CUCORE_MEMORY_HOST && options->location.kind &&
+                          options->location.kind != CUCORE_MEMORY_HOST;
+    if (is_moved_by_us) {
+        request.location = cucorei_location(0, 0);
+        request.copy = CUCORE_COPY_IF_NEEDED;
+    }
     request.stream =
-        cucorei_foreign_choose_stream(options, options->location.kind ? options->location : source);
+        cucorei_foreign_choose_stream(options, request.location.kind ? request.location : source);
     if (!options->legacy) {
         request.max_major = CUCOREI_DLPACK_MAJOR_VERSION;
         request.max_minor = CUCOREI_DLPACK_MINOR_VERSION;
@@ -121,15 +130,14 @@ static cucore_status cucorei_foreign_import_dlpack(const cucorei_foreign_import 
     CUCOREI_TRY(cucorei_foreign_take_tensor(import, tensor));
     /* A legacy tensor has no flag to say that it is a copy, and some producers do not set the
      * flag. */
-    if (options->copy == CUCORE_COPY_ALWAYS) view->copied = true;
+    if (request.copy == CUCORE_COPY_ALWAYS) view->copied = true;
     if (source.kind == CUCORE_MEMORY_PINNED) cucorei_foreign_restore_pinned(options, view);
-    if (request.stream != CUCOREI_STREAM_NUMBER_NONE || options->unordered ||
-        cucorei_memory_kind_is_host(view->location.kind))
-        return CUCORE_OK;
-    /* The data was expected on the host, so the request had no stream, but it is on the GPU. There,
-     * a producer that is given no stream makes the data ready on the legacy default stream. */
-    return cucorei_stream_wait_for_producer(options->stream, view->location,
-                                            CUCOREI_STREAM_NUMBER_LEGACY);
+    if (options->unordered || cucorei_memory_kind_is_host(view->location.kind)) return CUCORE_OK;
+    /* A producer that is given no stream makes the data ready on its legacy default stream. And the
+     * number of one of our default streams may be that of another to the producer. */
+    intptr_t ready_on = cucorei_stream_number_of((cucorei_CUstream)request.stream);
+    if (!cucorei_stream_handle_is_default((cucorei_CUstream)ready_on)) return CUCORE_OK;
+    return cucorei_stream_wait_for_producer(options->stream, view->location, ready_on);
 }
 
 /* Gives a view that came from an array interface a buffer, which keeps the foreign object alive. */

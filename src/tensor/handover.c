@@ -44,16 +44,54 @@ CUCOREI_SHARED cucore_status cucorei_stream_hold_or_legacy(cucore_stream *given,
     return status;
 }
 
-CUCOREI_SHARED CUCOREI_NOINLINE cucore_status cucorei_stream_order_with_number(cucore_stream *ours,
-                                                                               intptr_t number,
-                                                                               bool ours_first) {
+/* Makes one of our streams, and a numbered one, follow one another. */
+static cucore_status cucorei_stream_order_with(cucore_stream *ours, cucore_context *context,
+                                               intptr_t number, bool ours_first) {
     cucore_stream *theirs = NULL;
-    if (cucorei_stream_has_number(ours, number)) return CUCORE_OK;
-    CUCOREI_TRY(cucorei_stream_hold_numbered(cucorei_stream_context(ours), number, &theirs));
+    if (context->state == ours->state && cucorei_stream_has_number(ours, number)) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_stream_hold_numbered(context, number, &theirs));
     cucore_status status = ours_first ? cucorei_stream_wait_stream(theirs, ours)
                                       : cucorei_stream_wait_stream(ours, theirs);
     cucorei_object_drop(theirs);
     return status;
+}
+
+/* Frameworks run in the primary context of their memory's device, so that is whose default stream
+ * they mean. A party that was handed memory of a context of ours on that device may mean that
+ * one's, and then the primary context need not even have been started. */
+CUCOREI_SHARED CUCOREI_NOINLINE cucore_status cucorei_stream_order_with_number(
+    cucore_stream *ours, intptr_t number, cucore_location location, bool ours_first) {
+    const cucorei_context_state *state = ours->state;
+    int device = location.kind == CUCORE_MEMORY_DEVICE ? location.device : state->device;
+    bool is_default = cucorei_stream_handle_is_default((cucorei_CUstream)number);
+    cucore_context *primary = NULL;
+    unsigned flags = 0;
+    int is_started = 1;
+    if (!is_default || device == state->device) {
+        CUCOREI_TRY(
+            cucorei_stream_order_with(ours, cucorei_stream_context(ours), number, ours_first));
+        if (!is_default || state->primary) return CUCORE_OK;
+        CUCOREI_TRY(CUCOREI_CU(DevicePrimaryCtxGetState, (device, &flags, &is_started)));
+    }
+    if (!is_started) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_device_check(device));
+    CUCOREI_TRY(cucorei_context_create_primary(device, NULL, &primary));
+    cucorei_object_keep_private(primary);
+    cucore_status status = cucorei_stream_order_with(ours, primary, number, ours_first);
+    cucorei_object_drop(primary);
+    return status;
+}
+
+/* Without concurrent access, the host may touch managed memory only while no kernel runs at all. */
+CUCOREI_SHARED cucore_status cucorei_stream_hand_to_host(cucore_stream *stream,
+                                                         cucore_location location) {
+    int is_concurrent = 1;
+    CUCOREI_TRY(cucorei_stream_sync(stream));
+    if (location.kind == CUCORE_MEMORY_MANAGED)
+        CUCOREI_TRY(cucorei_device_get_attribute(
+            stream->state->device, CUCOREI_CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS,
+            &is_concurrent));
+    return is_concurrent ? CUCORE_OK : cucorei_context_sync(cucorei_stream_context(stream));
 }
 
 CUCOREI_SHARED inline bool cucorei_location_serves_as(cucore_location actual,

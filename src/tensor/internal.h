@@ -322,6 +322,13 @@ CUCOREI_SHARED cucore_status cucorei_view_need_own_device(const cucore_stream *s
                                                           const cucore_view *target,
                                                           const cucore_view *source);
 
+/* Does a strided copy of which at least one view is on another device than the stream. `spare` is
+ * overwritten. This is in peer_copy.c. */
+CUCOREI_SHARED cucore_status cucorei_view_copy_between_devices(cucore_stream *stream,
+                                                               const cucore_view *target,
+                                                               const cucore_view *source,
+                                                               cucorei_route *spare);
+
 /* Checks that the target is not read-only, and has the source's shape. */
 CUCOREI_SHARED cucore_status cucorei_view_check_pair(const cucore_view *target,
                                                      const cucore_view *source);
@@ -447,7 +454,12 @@ CUCOREI_SHARED cucore_status cucorei_stream_hold_or_legacy(cucore_stream *given,
 /* Orders one of the library's streams and a numbered one, without blocking. If ours_first is set,
  * the numbered stream waits for the work queued on ours so far. Otherwise ours waits for it. */
 CUCOREI_SHARED cucore_status cucorei_stream_order_with_number(cucore_stream *ours, intptr_t number,
+                                                              cucore_location location,
                                                               bool ours_first);
+
+/* Waits until the host may read the memory, at this location, that a stream has produced. */
+CUCOREI_SHARED cucore_status cucorei_stream_hand_to_host(cucore_stream *stream,
+                                                         cucore_location location);
 
 /* Checks that a number from the program is one of the values of cucore_copy_mode. */
 static inline cucore_status cucorei_copy_mode_check(cucore_copy_mode mode) {

@@ -3,9 +3,9 @@
 /* ---- Copies between views: choosing the way ----
  *
  * cucorei_view_copy plans a copy, and then picks the first of these that can do it: a plain copy
- * of one run of bytes, a loop on the host, one of the ways of bus_copy.c, or a kernel. A copy that
- * none of them can do, such as one between views that overlap, takes a detour: it is split into two
- * that they can, by way of a dense scratch array. */
+ * of one run of bytes, a loop on the host, one of the ways of peer_copy.c or bus_copy.c, or a
+ * kernel. A copy that none of them can do, such as one between views that overlap, takes a detour:
+ * it is split into two that they can, by way of a dense scratch array. */
 
 CUCOREI_SHARED cucore_status cucorei_view_operand_init(const cucore_view *view,
                                                        cucorei_view_operand *operand) {
@@ -113,8 +113,8 @@ CUCOREI_SHARED cucore_status cucorei_view_need_own_device(const cucore_stream *s
     if (!cucorei_view_is_on_other_device(source, stream) &&
         !cucorei_view_is_on_other_device(target, stream))
         return CUCORE_OK;
-    return CUCOREI_UNSUPPORTED("a strided copy needs a stream of the device that its memory is on; "
-                               "between devices, copy a contiguous view");
+    return CUCOREI_UNSUPPORTED("converting or filling a view needs a stream of the device that its "
+                               "memory is on; only cucore_view_copy goes between devices");
 }
 
 /* Returns whether the plan is one dense run of more than eight packed elements, which does not end
@@ -144,13 +144,15 @@ CUCOREI_SHARED cucore_status cucorei_view_copy(cucore_stream *stream, const cuco
         cucorei_route_copy_on_host(&route);
         return CUCORE_OK;
     }
+    if (cucorei_view_is_on_other_device(source, stream) ||
+        cucorei_view_is_on_other_device(target, stream))
+        return cucorei_view_copy_between_devices(stream, target, source, &route);
     if (to.memory.ordinary || from.memory.ordinary)
         return cucorei_view_copy_across_bus(stream, &to, &from, &route);
     bool crosses_bus = cucorei_memory_kind_is_host(to.memory.kind) !=
                        cucorei_memory_kind_is_host(from.memory.kind);
     if (crosses_bus && cucorei_plan_suits_pitched_copy(&route.plan))
         return cucorei_view_copy_pitched(stream, &to, &from, &route);
-    CUCOREI_TRY(cucorei_view_need_own_device(stream, target, source));
     return cucorei_route_copy_on_device(stream, &route, target->buffer, source->buffer);
 }
 

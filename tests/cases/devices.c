@@ -3,12 +3,6 @@
 
 #include "support.h"
 
-static int raw_attribute(int attribute) {
-    int value = 0;
-    CHECK_RAW(raw()->cuDeviceGetAttribute(&value, attribute, 0));
-    return value;
-}
-
 TEST(device_count_and_driver_version_are_the_drivers) {
     int ours, theirs;
     NEEDS_DEVICE();

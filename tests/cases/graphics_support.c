@@ -8,7 +8,7 @@
 
 /* clang-format off */
 const char texel_kernels_ptx[] =
-    ".version 8.0\n.target sm_75\n.address_size 64\n"
+    ".version 8.0\n.target sm_50\n.address_size 64\n"
     ".visible .entry read_texels(.param .u64 out, .param .u64 image, .param .u32 n)\n"
     KERNEL_START
     "cvt.rn.f32.u32 %t, %i;\n"

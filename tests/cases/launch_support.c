@@ -35,7 +35,7 @@ void rig_add_directives(rig *r, const char *directives) {
     static char ptx[sizeof test_kernels_ptx + 256];
     const char *rest = strstr(test_kernels_ptx, ".address_size");
     const char *body = strchr(strstr(rest, ".entry report_dims"), '{');
-    int arch = device_attribute(DRV_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) >= 9 ? 90 : 75;
+    int arch = device_attribute(DRV_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) >= 9 ? 90 : 50;
     const char *version = strstr(directives, ".blocksareclusters") ? "9.0" : "8.0";
     snprintf(ptx, sizeof ptx, ".version %s\n.target sm_%d\n%.*s%s\n%s", version, arch,
              (int)(body - rest), rest, directives, body);

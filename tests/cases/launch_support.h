@@ -28,7 +28,7 @@ void needs_attribute(int attribute, const char *why);
 dimensions launched_with(rig *r, cucore_launch_config config);
 cucore_status try_shape(rig *r, cucore_launch_config config); /* launches the kernel empty */
 
-#define PTX_HEAD ".version 8.0\n.target sm_75\n.address_size 64\n"
+#define PTX_HEAD ".version 8.0\n.target sm_50\n.address_size 64\n"
 
 void rig_use_ptx(rig *r, const char *ptx); /* in place of the test kernels */
 /* The test kernels for sm_90 if the device can run that, with directives added to report_dims. */

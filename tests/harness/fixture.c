@@ -21,8 +21,8 @@ cucore_config harness_config(void) {
     cucore_config config = {0};
     hooks_install(&config);
     /* Only where it matters, so that the library's own loader is what most cases use. */
-    if ((getenv("SIM_DRIVER_VERSION") || getenv("SIM_HIDE")) && sim())
-        config.find_driver_symbol = sim()->find_symbol;
+    bool may_hide = getenv("SIM_MACHINE") || getenv("SIM_DRIVER_VERSION") || getenv("SIM_HIDE");
+    if (may_hide && sim()) config.find_driver_symbol = sim()->find_symbol;
     return config;
 }
 

@@ -49,6 +49,12 @@ harness_child harness_start_helper(const char *name, const char *environment);
 #define NEEDS_SIM() (sim() ? (void)0 : SKIP("needs the simulated driver"))
 #define NEEDS_REAL_GPU() (!sim() && raw_has_device() ? (void)0 : SKIP("needs a real GPU"))
 #define NEEDS_DEVICE() (raw_has_device() ? (void)0 : SKIP("needs a device, real or simulated"))
+/* The name is that of an attribute of device 0, without DRV_DEVICE_ATTRIBUTE_. */
+#define NEEDS_ATTRIBUTE(name) \
+    (NEEDS_DEVICE(), raw_attribute(DRV_DEVICE_ATTRIBUTE_##name) ? (void)0 : SKIP("needs " #name))
+#define NEEDS_POOLS() NEEDS_ATTRIBUTE(MEMORY_POOLS_SUPPORTED)
+#define NEEDS_DRIVER(version) \
+    (NEEDS_DEVICE(), raw_driver_version() >= (version) ? (void)0 : SKIP("needs driver " #version))
 /* A fault on a GPU can leave other programs' OpenGL stuck; see docs/graphics.md. */
 #define NEEDS_LEAVE_TO_FAULT() \
     (sim() || getenv("GPU_FAULTS") ? NEEDS_DEVICE() : SKIP("faults a GPU only with GPU_FAULTS=1"))

@@ -40,6 +40,20 @@ bool raw_has_device(void) {
            raw()->cuDeviceGetCount(&count) == DRV_SUCCESS && count > 0;
 }
 
+int raw_attribute(int attribute) {
+    int value = 0;
+    CHECK(raw_has_device());
+    int result = raw()->cuDeviceGetAttribute(&value, attribute, 0);
+    CHECK(result == DRV_SUCCESS || result == DRV_ERROR_INVALID_VALUE);
+    return result == DRV_SUCCESS ? value : 0;
+}
+
+int raw_driver_version(void) {
+    int version = 0;
+    CHECK_RAW(raw()->cuDriverGetVersion(&version));
+    return version;
+}
+
 drv_context raw_enter_primary(int device) {
     drv_context context = NULL;
     CHECK(raw_has_device());

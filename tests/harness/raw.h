@@ -18,7 +18,9 @@ typedef struct raw_driver {
 const raw_driver *raw(void);   /* NULL with no driver; an entry point that it lacks is NULL */
 const sim_controls *sim(void); /* NULL unless the driver is the simulated one */
 
-bool raw_has_device(void); /* calls cuInit */
+bool raw_has_device(void);        /* calls cuInit */
+int raw_attribute(int attribute); /* of device 0; 0 if the driver does not know it */
+int raw_driver_version(void);
 
 /* Calls cuInit, retains the device's primary context and pushes it; the second undoes that. */
 drv_context raw_enter_primary(int device);

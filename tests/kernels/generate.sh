@@ -5,10 +5,11 @@ cd "$(dirname "$0")"
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
-# nvcc stamps its own PTX version, which older drivers refuse. 8.0 is that of CUDA 12.0, and ptxas
-# confirms that the code needs nothing newer.
+# nvcc stamps its own PTX version and target, which older drivers and GPUs refuse. 8.0 is that of
+# CUDA 12.0, sm_50 is its oldest target, and ptxas confirms that the code needs nothing newer.
 nvcc -ptx -arch=compute_75 kernels.cu -o "$scratch/nvcc.ptx"
-sed -e 's/^\.version .*/.version 8.0/' -e '/^[[:space:]]*\/\//d' -e '/^[[:space:]]*$/d' \
+sed -e 's/^\.version .*/.version 8.0/' -e 's/^\.target .*/.target sm_50/' \
+    -e '/^[[:space:]]*\/\//d' -e '/^[[:space:]]*$/d' \
     "$scratch/nvcc.ptx" >"$scratch/kernels.ptx"
 ptxas -arch=sm_75 "$scratch/kernels.ptx" -o "$scratch/kernels.cubin"
 

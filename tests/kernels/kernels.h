@@ -152,7 +152,7 @@ static const char test_kernels_source[] =
 
 static const char test_kernels_ptx[] =
     ".version 8.0\n"
-    ".target sm_75\n"
+    ".target sm_50\n"
     ".address_size 64\n"
     ".extern .shared .align 16 .b8 dynamic[];\n"
     ".visible .entry gate(\n"

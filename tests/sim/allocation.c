@@ -94,6 +94,7 @@ struct allocation *allocation_add(enum memory_kind kind, int device, void *point
     struct allocation *allocation = new_zeroed(sizeof *allocation);
     *allocation = (struct allocation){.references = 1,
                                       .start = drv_address_of(pointer),
+                                      .device_start = drv_address_of(pointer),
                                       .size = size,
                                       .kind = kind,
                                       .state = MEMORY_LIVE,

@@ -109,12 +109,23 @@ static void run_anything(const union argument *a, const drv_launch_config *confi
         copy_anything(a[0].pointer, a[1].pointer, plan, index);
 }
 
+/* A batch's pointers are in memory, where the launch could not check or translate them. */
+static bool resolve_entry(cucorei_batch_entry *entry) {
+    if (registered_check_device_use(entry->target, "a batch") != DRV_SUCCESS) return false;
+    if (registered_check_device_use(entry->source, "a batch") != DRV_SUCCESS) return false;
+    entry->target = registered_host_address(entry->target);
+    entry->source = registered_host_address(entry->source);
+    return true;
+}
+
 static void run_batch(const union argument *a, const drv_launch_config *config) {
     const cucorei_batch_entry *entries = a[0].pointer;
     start_kernel(config);
-    for (unsigned block = 0; block < config->grid[0]; block++)
-        for (unsigned thread = 0; thread < config->block[0]; thread++)
-            copy_entry(entries[block], thread);
+    for (unsigned block = 0; block < config->grid[0]; block++) {
+        cucorei_batch_entry entry = entries[block];
+        if (!resolve_entry(&entry)) return;
+        for (unsigned thread = 0; thread < config->block[0]; thread++) copy_entry(entry, thread);
+    }
 }
 
 /* All threads finish a phase before any begins the next, as the barriers see to on a GPU. */

@@ -7,6 +7,7 @@ enum { MAX_PID = 1 << 22 };
 static unsigned char states[MAX_PID];
 
 static int check_pid(int pid) {
+    if (machine_has(NO_CHECKPOINTS)) return DRV_ERROR_NOT_SUPPORTED;
     return pid > 0 && pid < MAX_PID ? DRV_SUCCESS : DRV_ERROR_NOT_INITIALIZED;
 }
 

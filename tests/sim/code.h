@@ -73,8 +73,8 @@ struct jit_log {
 int jit_log_find(struct jit_log *log, const int *options, void *const *values, unsigned count);
 struct image image_copy(const void *bytes);
 int image_check(const struct image *image, struct jit_log log);
-/* What looking for a kernel gives if the image is for other GPUs than device 0, or else success. */
-int image_check_arch(const struct image *image);
+/* What using the image gives if it is for other GPUs than the device, or else success. */
+int image_check_arch(const struct image *image, int device);
 bool image_has_kernel(const struct image *image, const char *name);
 /* The next kernel's name from *position on, or NULL. It can give one name twice. Free it. */
 char *image_next_kernel(const struct image *image, size_t *position);
@@ -121,6 +121,8 @@ struct function { /* a kernel in one context */
 
 void library_release(struct library *library);
 struct function *function_find(drv_function handle); /* NULL is a violation */
+/* Whether the context's device can run a kernel. Any other handle passes. */
+int kernel_check_arch(const void *handle, const struct context *context);
 /* The handle may be a kernel's. Can wait, on a library's first use in the context. */
 struct function *function_find_in(struct context *context, void *handle);
 /* Can wait, on a library's first use in the current context. */

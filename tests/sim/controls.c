@@ -152,8 +152,21 @@ static unsigned event_flags(drv_event event) {
 
 static bool has_faulted(void) {
     bool faulted;
-    LOCKED(faulted = process.faulted);
+    LOCKED(faulted = process.fatal_error != 0);
     return faulted;
+}
+
+static bool is_fatal(int code) {
+    static const int fatal_errors[] = {DRV_FATAL_ERRORS};
+    for (size_t i = 0; i < COUNT_OF(fatal_errors); i++) {
+        if (fatal_errors[i] == code) return true;
+    }
+    return false;
+}
+
+static void fail_for_good(int code) {
+    if (!is_fatal(code)) fatal("%d is not a fatal error", code);
+    LOCKED(process.fatal_error = code);
 }
 
 static struct device *device_required(int device) {
@@ -223,7 +236,7 @@ static void restore_defaults(void) {
     process.runs_when_polled = false;
     devices_restore_defaults();
     pools_forget_access();
-    process.delay_destructors = process.no_peers = process.call_was_failed = false;
+    process.delay_destructors = process.call_was_failed = false;
     this_thread = (struct thread){.id = this_thread.id};
     os_unlock();
 }
@@ -249,6 +262,7 @@ OS_EXPORT const sim_controls simulated_driver_controls = {
     .launch_attribute = launch_attribute,
     .event_flags = event_flags,
     .has_faulted = has_faulted,
+    .fail_for_good = fail_for_good,
     .set_device_memory = set_device_memory,
     .set_attribute = set_attribute,
     .set_peers = set_peers,

@@ -78,15 +78,32 @@ static bool can_copy(const struct stream *stream, const struct allocation *to,
            (!from->pool || context_reaches(stream->context, from, from->start, 1));
 }
 
+/* A copy looks its pointers up in the current context, and not in its stream's (NVIDIA/cccl#9615
+ * and #9997). So it cannot find the memory of its stream's device while another's is current. */
+static bool current_context_finds(const struct stream *stream, const struct allocation *memory) {
+    const struct context *current = context_current();
+    if (!current || current->device == stream->context->device) return true;
+    if (!memory || memory->kind != MEMORY_DEVICE) return true;
+    return context_reaches(current, memory, memory->start, 1);
+}
+
+static int check_reach(const struct stream *stream, const struct allocation *to,
+                       const struct allocation *from) {
+    bool found = current_context_finds(stream, to) && current_context_finds(stream, from);
+    return found && can_copy(stream, to, from) ? DRV_SUCCESS : DRV_ERROR_INVALID_VALUE;
+}
+
 static int submit_copy(struct rows target, struct rows source, struct shape shape, drv_stream on,
                        bool between_peers) {
     struct stream *stream;
     struct allocation *to, *from;
     TRY(stream_find_for_work(on, &stream));
     if (shape.width == 0 || shape.height == 0) return DRV_SUCCESS;
+    target.start = registered_host_address(target.start);
+    source.start = registered_host_address(source.start);
     TRY(locate(target, shape, &to));
     TRY(locate(source, shape, &from));
-    if (!between_peers && !can_copy(stream, to, from)) return DRV_ERROR_INVALID_VALUE;
+    if (!between_peers) TRY(check_reach(stream, to, from));
     bool pageable = !stream->capture && (!to || !from); /* a graph just keeps the addresses */
     if (pageable) note_wait("a copy of pageable memory");
     bool is_upload = pageable && to && (to->kind == MEMORY_DEVICE || to->kind == MEMORY_MANAGED);
@@ -125,6 +142,8 @@ int sim_cuMemcpyBatchAsync_v2(drv_address *targets, drv_address *sources, size_t
         return not_simulated("a batch that is not all in stream order");
     for (size_t i = count; i-- > 0;) { /* backwards, since no order is promised */
         if (sizes[i] == 0) return DRV_ERROR_INVALID_VALUE;
+        TRY(registered_check_device_use(targets[i], "a batch"));
+        TRY(registered_check_device_use(sources[i], "a batch"));
         TRY(sim_cuMemcpyAsync(targets[i], sources[i], sizes[i], on));
     }
     return DRV_SUCCESS;
@@ -208,6 +227,8 @@ static int submit_fill(struct rows target, const void *pattern, size_t pattern_s
     bool aligned =
         target.start % pattern_size == 0 && (height == 1 || target.pitch % pattern_size == 0);
     if (!aligned || count > SIZE_MAX / pattern_size) return DRV_ERROR_INVALID_VALUE;
+    TRY(registered_check_device_use(target.start, "a fill"));
+    target.start = registered_host_address(target.start);
     TRY(locate(target, shape, &allocation));
     if (!allocation) return DRV_ERROR_INVALID_VALUE;
     struct fill *fill = work_create(sizeof *fill, "a fill", run_fill);

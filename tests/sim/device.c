@@ -1,63 +1,24 @@
-/* Start-up, error texts, and devices with the limits of an H100. */
+/* Start-up, error texts, and questions about devices. */
 #include "internal.h"
 
 struct device devices[MAX_DEVICES];
 
-static const int default_attributes[DRV_DEVICE_ATTRIBUTE_MAX] = {
-    [DRV_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK] = 1024,
-    [DRV_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X] = 1024,
-    [DRV_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X + 1] = 1024,
-    [DRV_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X + 2] = 64,
-    [DRV_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X] = INT32_MAX,
-    [DRV_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X + 1] = 65535,
-    [DRV_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X + 2] = 65535,
-    [DRV_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK] = 48 << 10,
-    [DRV_DEVICE_ATTRIBUTE_MAX_PITCH] = INT32_MAX,
-    [DRV_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] = 132,
-    [DRV_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR] = 2048,
-    [DRV_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR] = 9,
-    [DRV_DEVICE_ATTRIBUTE_MANAGED_MEMORY] = 1,
-    [DRV_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH] = 1,
-    [DRV_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN] = 227 << 10,
-    [DRV_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR] = 32,
-    [DRV_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED] = 1,
-    [DRV_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH] = 1,
-    [DRV_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED] = 1,
-    [DRV_DEVICE_ATTRIBUTE_HOST_NUMA_MEMORY_POOLS_SUPPORTED] = 1,
-    [DRV_DEVICE_ATTRIBUTE_HOST_MEMORY_POOLS_SUPPORTED] = 1,
-    [DRV_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR] = 228 << 10,
-    [DRV_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK] = 1024,
-    [DRV_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT] = 512,
-    [DRV_DEVICE_ATTRIBUTE_PITCH_ALIGNMENT] = 32,
-    /* These are only reported. */
-    [9] = 64 << 10,  /* constant memory */
-    [10] = 32,       /* warp size */
-    [12] = 65536,    /* registers a block */
-    [13] = 1980000,  /* clock rate */
-    [19] = 1,        /* can map host memory */
-    [31] = 1,        /* concurrent kernels */
-    [36] = 2619000,  /* memory clock rate */
-    [37] = 5120,     /* memory bus width */
-    [38] = 50 << 20, /* L2 cache */
-    [40] = 3,        /* copy engines */
-    [41] = 1,        /* unified addressing */
-    [78] = 1,        /* stream priorities */
-    [82] = 65536,    /* registers a multiprocessor */
-    [89] = 1,        /* concurrent managed access */
-    [91] = 1,        /* registered memory keeps its address */
-    [99] = 1,        /* host memory can be registered */
-};
-
 void devices_restore_defaults(void) {
     for (int i = 0; i < MAX_DEVICES; i++) {
-        devices[i].memory_size = (size_t)80 << 30;
-        memcpy(devices[i].attributes, default_attributes, sizeof default_attributes);
+        machine_describe_device(process.machine, &devices[i]);
         devices[i].attributes[DRV_DEVICE_ATTRIBUTE_PCI_BUS_ID] = 0x1A + i;
     }
+    process.no_peers = machine_has(NO_PEERS);
 }
 
 int device_check(int device) {
     return device >= 0 && device < process.device_count ? DRV_SUCCESS : DRV_ERROR_INVALID_DEVICE;
+}
+
+int device_arch(int device) {
+    const int *attributes = devices[device].attributes;
+    return 10 * attributes[DRV_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR] +
+           attributes[DRV_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR];
 }
 
 int sim_cuInit(unsigned flags) {
@@ -145,6 +106,7 @@ int sim_cuDeviceTotalMem_v2(size_t *bytes, int device) {
 int sim_cuDeviceGetAttribute(int *value, int attribute, int device) {
     TRY(device_check(device));
     if (attribute < 1 || attribute >= DRV_DEVICE_ATTRIBUTE_MAX) return DRV_ERROR_INVALID_VALUE;
+    if (!driver_knows_attribute(attribute)) return DRV_ERROR_INVALID_VALUE;
     if (devices[device].attributes[attribute] == SIM_ATTRIBUTE_UNKNOWN)
         return DRV_ERROR_INVALID_VALUE;
     *value = devices[device].attributes[attribute];

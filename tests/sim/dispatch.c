@@ -82,7 +82,7 @@ static int check_call(const struct entry *entry) {
     if (process.init_result == DRV_ERROR_STUB_LIBRARY) return DRV_ERROR_STUB_LIBRARY;
     if (entry->traits & ANY_TIME) return DRV_SUCCESS;
     if (!process.initialised) return DRV_ERROR_NOT_INITIALIZED;
-    if (process.faulted) return DRV_ERROR_ILLEGAL_ADDRESS;
+    TRY(process.fatal_error);
     if (entry->traits & CONTEXT) TRY(context_require());
     return entry->traits & UNSAFE ? capture_check_unsafe_call() : DRV_SUCCESS;
 }

@@ -52,10 +52,12 @@ static inline void *drv_pointer_to(drv_address address) {
     X(NOT_MAPPED, 211, "the resource is not mapped") \
     X(NOT_MAPPED_AS_ARRAY, 212, "the resource is no image") \
     X(NOT_MAPPED_AS_POINTER, 213, "the resource is no buffer") \
+    X(ECC_UNCORRECTABLE, 214, "memory has an error that cannot be corrected") \
     X(PEER_ACCESS_UNSUPPORTED, 217, "the devices are not peers") \
     X(INVALID_PTX, 218, "the PTX does not compile") \
     X(INVALID_GRAPHICS_CONTEXT, 219, "no graphics context is current") \
     X(UNSUPPORTED_PTX_VERSION, 222, "the PTX is newer than the driver") \
+    X(CONTAINED, 226, "an error on the device was contained") \
     X(OPERATING_SYSTEM, 304, "a call to the operating system failed") \
     X(INVALID_HANDLE, 400, "the handle is not valid") \
     X(ILLEGAL_STATE, 401, "the object is in the wrong state") \
@@ -63,16 +65,25 @@ static inline void *drv_pointer_to(drv_address address) {
     X(NOT_READY, 600, "work is still pending") \
     X(ILLEGAL_ADDRESS, 700, "a kernel used an illegal address") \
     X(LAUNCH_OUT_OF_RESOURCES, 701, "the launch needs too many resources") \
+    X(LAUNCH_TIMEOUT, 702, "a kernel ran for too long") \
     X(PEER_ACCESS_ALREADY_ENABLED, 704, "peer access is already enabled") \
     X(PEER_ACCESS_NOT_ENABLED, 705, "peer access is not enabled") \
     X(CONTEXT_IS_DESTROYED, 709, "the context was destroyed") \
+    X(ASSERT, 710, "an assertion failed in a kernel") \
     X(HOST_MEMORY_ALREADY_REGISTERED, 712, "the memory is already registered") \
     X(HOST_MEMORY_NOT_REGISTERED, 713, "the memory is not registered") \
+    X(HARDWARE_STACK_ERROR, 714, "a kernel spoilt its stack") \
+    X(ILLEGAL_INSTRUCTION, 715, "a kernel ran an illegal instruction") \
+    X(MISALIGNED_ADDRESS, 716, "a kernel used a misaligned address") \
+    X(INVALID_ADDRESS_SPACE, 717, "a kernel used the wrong address space") \
+    X(INVALID_PC, 718, "a kernel jumped outside its code") \
     X(LAUNCH_FAILED, 719, "a kernel failed") \
     X(COOPERATIVE_LAUNCH_TOO_LARGE, 720, "the cooperative grid is too large") \
+    X(TENSOR_MEMORY_LEAK, 721, "a kernel left tensor memory allocated") \
     X(NOT_PERMITTED, 800, "the call is not permitted") \
     X(NOT_SUPPORTED, 801, "the call is not supported") \
     X(SYSTEM_DRIVER_MISMATCH, 803, "the kernel module and the driver differ") \
+    X(MPS_CLIENT_TERMINATED, 810, "the MPS server ended this client") \
     X(LOSSY_QUERY, 402, "the answer would leave something out") \
     X(STREAM_CAPTURE_UNSUPPORTED, 900, "the call is not allowed during a capture") \
     X(STREAM_CAPTURE_INVALIDATED, 901, "an earlier error broke the capture") \
@@ -83,6 +94,7 @@ static inline void *drv_pointer_to(drv_address address) {
     X(STREAM_CAPTURE_IMPLICIT, 906, "the legacy stream would depend on a capture") \
     X(CAPTURED_EVENT, 907, "the event was last recorded in a capture") \
     X(STREAM_CAPTURE_WRONG_THREAD, 908, "the capture began on another thread") \
+    X(EXTERNAL_DEVICE, 911, "another device reported an error") \
     X(INVALID_CLUSTER_SIZE, 912, "the cluster size is not valid") \
     X(INVALID_RESOURCE_CONFIGURATION, 915, "the resources do not allow it") \
     X(UNKNOWN, 999, "unknown error")
@@ -90,6 +102,9 @@ static inline void *drv_pointer_to(drv_address address) {
 #define DRV_ERROR_ENUMERATOR(name, value, text) DRV_ERROR_##name = value,
 enum { DRV_SUCCESS = 0, DRV_ERRORS(DRV_ERROR_ENUMERATOR) };
 /* clang-format on */
+
+/* The errors after which a process can no longer use the driver, as an array's elements. */
+#define DRV_FATAL_ERRORS 214, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911
 
 enum { DRV_STREAM_NON_BLOCKING = 1 };
 enum { DRV_EVENT_BLOCKING_SYNC = 1, DRV_EVENT_DISABLE_TIMING = 2, DRV_EVENT_INTERPROCESS = 4 };
@@ -153,22 +168,37 @@ enum {
     DRV_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK = 8,
     DRV_DEVICE_ATTRIBUTE_MAX_PITCH = 11,
     DRV_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
+    DRV_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT = 17,
+    DRV_DEVICE_ATTRIBUTE_INTEGRATED = 18,
     DRV_DEVICE_ATTRIBUTE_PCI_BUS_ID = 33,
     DRV_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR = 39,
     DRV_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
     DRV_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
     DRV_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR = 81,
     DRV_DEVICE_ATTRIBUTE_MANAGED_MEMORY = 83,
+    DRV_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS = 89,
+    DRV_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM = 91,
     DRV_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH = 95,
     DRV_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97,
+    DRV_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED = 99,
     DRV_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED = 102,
+    DRV_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED = 103,
+    DRV_DEVICE_ATTRIBUTE_HANDLE_TYPE_WIN32_HANDLE_SUPPORTED = 104,
     DRV_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR = 106,
     DRV_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK = 111,
+    DRV_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED = 113,
     DRV_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED = 115,
+    DRV_DEVICE_ATTRIBUTE_MEMPOOL_SUPPORTED_HANDLE_TYPES = 119,
     DRV_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH = 120,
+    DRV_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS = 122,
+    DRV_DEVICE_ATTRIBUTE_CAN_USE_STREAM_WAIT_VALUE_NOR = 123,
+    DRV_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED = 125,
+    DRV_DEVICE_ATTRIBUTE_TENSOR_MAP_ACCESS_SUPPORTED = 127,
     DRV_DEVICE_ATTRIBUTE_HOST_NUMA_ID = 134,
+    DRV_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED = 141,
     DRV_DEVICE_ATTRIBUTE_HOST_NUMA_MEMORY_POOLS_SUPPORTED = 142,
     DRV_DEVICE_ATTRIBUTE_HOST_MEMORY_POOLS_SUPPORTED = 144,
+    DRV_DEVICE_ATTRIBUTE_HOST_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED = 145,
     DRV_DEVICE_ATTRIBUTE_MAX = 148
 };
 

@@ -58,6 +58,8 @@
       (drv_stream *handle, unsigned flags, int priority), (handle, flags, priority)) \
     X(cuStreamDestroy_v2, 12000, UNSAFE, (drv_stream handle), (handle)) \
     X(cuStreamGetCtx, 12000, 0, (drv_stream handle, drv_context *context), (handle, context)) \
+    X(cuStreamGetCtx_v2, 12050, 0, \
+      (drv_stream handle, drv_context *context, drv_green *green), (handle, context, green)) \
     X(cuStreamGetId, 12000, 0, (drv_stream handle, unsigned long long *id), (handle, id)) \
     X(cuStreamGetFlags, 12000, 0, (drv_stream handle, unsigned *flags), (handle, flags)) \
     X(cuStreamGetPriority, 12000, 0, (drv_stream handle, int *priority), (handle, priority)) \

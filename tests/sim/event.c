@@ -64,6 +64,8 @@ int sim_cuEventCreate(drv_event *handle, unsigned flags) {
     congestion_pass_all();
     bool timed_ipc = (flags & DRV_EVENT_INTERPROCESS) && !(flags & DRV_EVENT_DISABLE_TIMING);
     if (flags > 7 || timed_ipc) return DRV_ERROR_INVALID_VALUE;
+    if (flags & DRV_EVENT_INTERPROCESS)
+        TRY(support_require(context_current()->device, DRV_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED));
     struct event *event = new_zeroed(sizeof *event);
     event->references = 1;
     event->context = context_current();

@@ -113,6 +113,7 @@ static struct action change_create(struct graph_memory *memory, int type) {
 
 int graph_memory_create(int device, size_t size, struct action *action, drv_address *address) {
     if (size == 0 || device_check(device)) return DRV_ERROR_INVALID_VALUE;
+    TRY(support_require(device, DRV_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED));
     struct allocation *allocation = take_address(device, size);
     if (!allocation) return DRV_ERROR_OUT_OF_MEMORY;
     allocation->state = MEMORY_PROMISED;

@@ -4,6 +4,7 @@
 enum { USUAL_CONCURRENCY = 8 };
 
 struct green {
+    drv_green handle;
     struct context *context;
     drv_device_resource sms, queues;
 };
@@ -11,6 +12,10 @@ struct green {
 /* The driver never frees a descriptor, so only the latest few are kept. */
 static struct green descriptors[64];
 static size_t descriptor_count;
+
+drv_green green_handle(const struct green *green) {
+    return green->handle;
+}
 
 static int sm_count(int device) {
     return devices[device].attributes[DRV_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT];
@@ -96,7 +101,7 @@ int sim_cuGreenCtxCreate(drv_green *handle, drv_descriptor descriptor, int devic
     struct green *green = new_zeroed(sizeof *green);
     *green = wanted;
     green->context = context_create_green(green, device);
-    *handle = handle_open(HANDLE_GREEN, green, NULL);
+    *handle = green->handle = handle_open(HANDLE_GREEN, green, NULL);
     return DRV_SUCCESS;
 }
 

@@ -39,7 +39,7 @@ static void call_empty(const union argument *a) {
 
 static void call_fault(const union argument *a) {
     (void)a;
-    process.faulted = true;
+    process.fatal_error = DRV_ERROR_ILLEGAL_ADDRESS;
 }
 
 static void call_report_dims(const union argument *a) {

@@ -74,19 +74,53 @@ int image_check(const struct image *image, struct jit_log log) {
     return check_braces(image->bytes, log);
 }
 
-int image_check_arch(const struct image *image) {
-    const int *device = devices[0].attributes;
-    int major = device[DRV_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR];
-    int own = 10 * major + device[DRV_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR], arch = 0;
-    const char *target = image->is_text ? strstr(image->bytes, ".target sm_") : NULL;
-    if (target && sscanf(target, ".target sm_%4d", &arch) == 1 && arch > own)
-        return DRV_ERROR_INVALID_PTX;
-    if (strncmp(image->bytes, "\177ELF", 4) != 0) return DRV_SUCCESS;
-    bool is_new_format = image->bytes[8] == 8;
-    arch = (unsigned char)image->bytes[is_new_format ? 49 : 48];
+/* Code with the suffix a runs on that one architecture, and with f on later ones of its family. */
+static bool runs_on(int own, int arch, char suffix) {
+    if (suffix == 'a') return arch == own;
+    if (suffix == 'f') return arch / 10 == own / 10 && arch <= own;
+    return arch <= own;
+}
+
+static int check_ptx_arch(const char *text, int device) {
+    const char *target = strstr(text, ".target sm_");
+    int arch = 0;
+    char suffix = 0;
+    if (target) (void)sscanf(target, ".target sm_%4d%c", &arch, &suffix);
+    return runs_on(device_arch(device), arch, suffix) ? DRV_SUCCESS : DRV_ERROR_INVALID_PTX;
+}
+
+static bool contains(const struct image *image, const char *text) {
+    size_t length = strlen(text);
+    for (size_t at = 0; at + length <= image->size; at++) {
+        if (memcmp(image->bytes + at, text, length) == 0) return true;
+    }
+    return false;
+}
+
+/* The old format has a flag for the suffix a. The new one records the assembler's options. */
+static bool is_for_one_arch(const struct image *cubin, bool is_new_format, int arch) {
+    if (!is_new_format) return (cubin->bytes[49] & 8) != 0;
+    char option[32];
+    snprintf(option, sizeof option, "-arch sm_%da", arch);
+    return contains(cubin, option);
+}
+
+/* A cubin never leaves its family. The Programming Guide promises Tegra not even that much. */
+static int check_cubin_arch(const struct image *cubin, int device) {
+    bool is_new_format = cubin->bytes[8] == 8;
+    int arch = (unsigned char)cubin->bytes[is_new_format ? 49 : 48];
     if (is_new_format && arch < 100 && process.driver_version < 13000)
         return DRV_ERROR_INVALID_IMAGE;
-    return arch / 10 == major && arch <= own ? DRV_SUCCESS : DRV_ERROR_NO_BINARY_FOR_GPU;
+    bool must_match = is_for_one_arch(cubin, is_new_format, arch) ||
+                      device_has(device, DRV_DEVICE_ATTRIBUTE_INTEGRATED);
+    bool runs = runs_on(device_arch(device), arch, must_match ? 'a' : 'f');
+    return runs ? DRV_SUCCESS : DRV_ERROR_NO_BINARY_FOR_GPU;
+}
+
+int image_check_arch(const struct image *image, int device) {
+    if (image->is_text) return check_ptx_arch(image->bytes, device);
+    bool is_cubin = strncmp(image->bytes, "\177ELF", 4) == 0;
+    return is_cubin ? check_cubin_arch(image, device) : DRV_SUCCESS;
 }
 
 static size_t word_length(const char *text) {

@@ -34,6 +34,7 @@ struct context;
 struct event;
 struct graph;
 struct green;
+struct machine;
 struct op;
 struct pool;
 struct stream;
@@ -41,8 +42,10 @@ struct stream;
 /* ---- process.c: global and per-thread state, violations ---- */
 
 struct process {
+    const struct machine *machine;
     int device_count, driver_version, init_result;
-    bool initialised, forked, faulted, delay_destructors, no_peers, runs_when_polled;
+    int fatal_error; /* what every call gives from now on, or 0 */
+    bool initialised, forked, delay_destructors, no_peers, runs_when_polled;
     bool call_was_failed; /* by fail_call, so what it should have undone may be left */
     size_t live[SIM_RESOURCE_COUNT];
     size_t violation_count;
@@ -156,6 +159,39 @@ extern struct device devices[MAX_DEVICES];
 
 void devices_restore_defaults(void);
 int device_check(int device);
+int device_arch(int device); /* such as 90 */
+
+/* ---- machines.c: what each kind of machine has ---- */
+
+struct setting {
+    int attribute, value; /* an attribute of 0 ends a list */
+};
+
+/* What no attribute tells. */
+enum machine_trait { NO_PEERS = 1, NO_PLAIN_MEMORY_IPC = 2, NO_CHECKPOINTS = 4, HAS_LUID = 8 };
+
+struct machine {
+    const char *name;
+    int device_count, driver_version;
+    size_t memory_size;
+    const struct setting *chip, *system; /* how it differs from an H100 under Linux, or NULL */
+    unsigned traits;
+};
+
+const struct machine *machine_named(const char *name); /* NULL or "" gives the default */
+void machine_describe_device(const struct machine *machine, struct device *device);
+
+/* ---- support.c: what follows from lacking something ---- */
+
+bool machine_has(enum machine_trait trait);
+bool device_has(int device, int attribute);
+bool driver_knows_attribute(int attribute);
+int support_require(int device, int attribute);
+int support_check_migration(int device); /* of managed memory, by a prefetch or by advice */
+int support_check_registration(int device, unsigned flags);
+int support_check_pool(int device, const drv_pool_properties *properties);
+int support_check_physical(int device, const drv_physical_properties *properties);
+int support_check_plain_memory_ipc(int device);
 
 /* ---- context.c ---- */
 
@@ -182,6 +218,10 @@ size_t context_count(void);
 struct context *context_create_green(struct green *green, int device);
 void context_destroy_green(struct context *context);
 const struct context *context_family(const struct context *context); /* a green one's primary */
+
+/* ---- green.c ---- */
+
+drv_green green_handle(const struct green *green);
 
 /* ---- queue.c: work, and the order it runs in ---- */
 
@@ -290,6 +330,7 @@ enum backing {
 struct allocation {
     size_t references;
     drv_address start;
+    drv_address device_start; /* differs from start only for registered memory; see registered.c */
     size_t size;
     enum memory_kind kind;
     enum memory_state state;
@@ -319,6 +360,14 @@ int allocation_find_for_free(drv_address address, struct allocation **allocation
 void allocation_free(struct allocation *allocation);
 void allocation_release(struct allocation *allocation);
 size_t allocations_free_all(struct context *context);
+
+/* ---- registered.c ---- */
+
+void registered_choose_device_address(struct allocation *allocation);
+/* Translates a device's address of registered memory. Any other address comes back as it is. */
+drv_address registered_host_address(drv_address address);
+/* A violation if the address is the host's, of memory that has another on the device. */
+int registered_check_device_use(drv_address address, const char *user);
 
 /* ---- pool.c ---- */
 

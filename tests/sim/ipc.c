@@ -106,6 +106,7 @@ int sim_cuMemPoolImportFromShareableHandle(drv_pool *handle, void *fd, int type,
     if (type != DRV_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR || flags) return DRV_ERROR_INVALID_VALUE;
     if (!os_read(file, &head, sizeof head) || head.type != TICKET_POOL) return DRV_ERROR_UNKNOWN;
     TRY(device_check(head.device));
+    TRY(support_require(head.device, DRV_DEVICE_ATTRIBUTE_MEMPOOL_SUPPORTED_HANDLE_TYPES));
     struct pool *pool = pool_create((enum memory_kind)head.kind, head.device, handle);
     pool->imported = true;
     pool->file = os_duplicate(file, false);
@@ -160,6 +161,7 @@ int sim_cuIpcGetMemHandle(drv_ipc_handle *data, drv_address address) {
     if (!found || found->kind != MEMORY_DEVICE || !found->context || found->opens ||
         found->state == MEMORY_FREED)
         return DRV_ERROR_INVALID_VALUE;
+    TRY(support_check_plain_memory_ipc(found->device));
     if (!found->file) move_into_file(found);
     return issue((struct ticket){.type = TICKET_PLAIN,
                                  .kind = MEMORY_DEVICE,
@@ -190,6 +192,7 @@ static struct allocation *open_plain(const struct ticket *ticket) {
 int sim_cuIpcOpenMemHandle_v2(drv_address *address, drv_ipc_handle data, unsigned flags) {
     struct ticket ticket = ticket_in(&data);
     struct context *context = context_current();
+    TRY(support_check_plain_memory_ipc(context->device));
     TRY(check_foreign(&ticket, TICKET_PLAIN));
     TRY(device_check(ticket.device));
     if (flags != DRV_IPC_MEM_LAZY_ENABLE_PEER_ACCESS) return DRV_ERROR_INVALID_VALUE;
@@ -221,6 +224,7 @@ int sim_cuIpcGetEventHandle(drv_ipc_handle *data, drv_event handle) {
 
 int sim_cuIpcOpenEventHandle(drv_event *handle, drv_ipc_handle data) {
     struct ticket ticket = ticket_in(&data);
+    TRY(support_require(context_current()->device, DRV_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED));
     TRY(check_foreign(&ticket, TICKET_EVENT));
     event_open_imported(handle);
     return DRV_SUCCESS;

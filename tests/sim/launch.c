@@ -204,6 +204,9 @@ static bool resolve_pointers(struct launch *launch, const struct context *contex
             launch->arguments[i].pointer = row;
             continue;
         }
+        if (registered_check_device_use(address, launch->work.name) != DRV_SUCCESS) return false;
+        address = registered_host_address(address);
+        launch->arguments[i].pointer = drv_pointer_to(address);
         struct allocation *allocation = allocation_overlapping(address, 1);
         if (!allocation || !allocation_covers(allocation, address, size)) {
             violation(0, "%s would touch %zu bytes at %#llx, outside any one allocation",
@@ -256,6 +259,7 @@ int sim_cuLaunchKernelEx(const drv_launch_config *given, drv_function handle, vo
     if (arguments && extra) return DRV_ERROR_INVALID_VALUE;
     TRY(congestion_await_room(config->stream));
     TRY(stream_find(config->stream, &stream));
+    TRY(kernel_check_arch(handle, stream->context));
     struct function *function = function_find_in(stream->context, handle);
     if (!function) return DRV_ERROR_INVALID_HANDLE;
     TRY(stream_find_for_work(config->stream, &stream)); /* loading may have dropped the lock */

@@ -70,9 +70,17 @@ static struct kernel *kernel_open(struct library *library, const char *name) {
     return library->kernels = kernel;
 }
 
+/* A library belongs to no context, so it has kernels if any device can run them. */
+static int check_arch_of_any_device(const struct library *library) {
+    for (int device = 1; device < process.device_count; device++) {
+        if (image_check_arch(&library->image, device) == DRV_SUCCESS) return DRV_SUCCESS;
+    }
+    return image_check_arch(&library->image, 0);
+}
+
 static int kernel_named(struct library *library, const char *name, struct kernel **found) {
     TRY(image_check(&library->image, library->log));
-    TRY(image_check_arch(&library->image));
+    TRY(check_arch_of_any_device(library));
     if (!image_has_kernel(&library->image, name)) return DRV_ERROR_NOT_FOUND;
     *found = kernel_open(library, name);
     if (!(*found)->stand_in.name) return DRV_SUCCESS;
@@ -88,6 +96,12 @@ static struct function *existing_function(const struct kernel *kernel,
     return function;
 }
 
+int kernel_check_arch(const void *handle, const struct context *context) {
+    const struct kernel *kernel = handle_peek(handle, HANDLE_KERNEL);
+    if (!kernel || existing_function(kernel, context)) return DRV_SUCCESS;
+    return image_check_arch(&kernel->library->image, context->device);
+}
+
 static void set_default_attributes(struct function *function) {
     const int *device = devices[function->context->device].attributes;
     int static_shared = function->kernel->host->static_shared;
@@ -97,7 +111,7 @@ static void set_default_attributes(struct function *function) {
     own[DRV_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES] = static_shared;
     own[DRV_FUNC_ATTRIBUTE_NUM_REGS] = 16;
     own[DRV_FUNC_ATTRIBUTE_PTX_VERSION] = 75;
-    own[DRV_FUNC_ATTRIBUTE_BINARY_VERSION] = 90;
+    own[DRV_FUNC_ATTRIBUTE_BINARY_VERSION] = device_arch(function->context->device);
     own[DRV_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES] =
         device[DRV_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK] - static_shared;
     own[DRV_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT] = -1;
@@ -163,7 +177,7 @@ int library_find_loaded(drv_library handle, struct library **library) {
     struct context *context = context_current();
     if ((*library = handle_find(handle, HANDLE_LIBRARY)) == NULL) return DRV_ERROR_INVALID_HANDLE;
     TRY(image_check(&(*library)->image, (*library)->log));
-    TRY(image_check_arch(&(*library)->image));
+    TRY(image_check_arch(&(*library)->image, context->device));
     if (!is_loaded_in(*library, context)) wait_to_load(context);
     *library = handle_find(handle, HANDLE_LIBRARY); /* the wait dropped the lock */
     if (!*library) return DRV_ERROR_INVALID_HANDLE;
@@ -210,7 +224,7 @@ static int open_all_kernels(drv_library handle, const struct kernel **first) {
     if (!library) return DRV_ERROR_INVALID_HANDLE;
     TRY(image_check(&library->image, library->log));
     /* Code for other GPUs has no kernels to list, and that is no failure. */
-    if (image_check_arch(&library->image) != DRV_SUCCESS) position = library->image.size;
+    if (check_arch_of_any_device(library) != DRV_SUCCESS) position = library->image.size;
     for (char *name; (name = image_next_kernel(&library->image, &position)) != NULL; free(name))
         kernel_open(library, name);
     *first = library->kernels;
@@ -233,6 +247,7 @@ int sim_cuLibraryEnumerateKernels(drv_kernel *kernels, unsigned room, drv_librar
 
 int sim_cuKernelGetFunction(drv_function *function, drv_kernel handle) {
     if (!handle_find(handle, HANDLE_KERNEL)) return DRV_ERROR_INVALID_HANDLE;
+    TRY(kernel_check_arch(handle, context_current()));
     struct function *found = function_find_in(context_current(), handle);
     if (!found) return DRV_ERROR_INVALID_HANDLE;
     *function = found->handle;
@@ -251,6 +266,7 @@ int sim_cuModuleLoadData(drv_module *handle, const void *image) {
     wait_to_load(context_current());
     struct image copy = image_copy(image);
     int result = image_check(&copy, (struct jit_log){0});
+    if (result == DRV_SUCCESS) result = image_check_arch(&copy, context_current()->device);
     if (result == DRV_SUCCESS) {
         *handle = load(HANDLE_MODULE, copy, context_current());
     } else {

@@ -36,8 +36,10 @@ int sim_cuMemAdvise(drv_address start, size_t size, int advice, int device) {
     struct range range;
     unsigned char place = 0;
     TRY(find_range(start, size, &range));
-    if (advice == DRV_MEM_ADVISE_SET_PREFERRED_LOCATION || advice >= DRV_MEM_ADVISE_SET_ACCESSED_BY)
-        TRY(find_place(device, &place));
+    bool names_a_place =
+        advice == DRV_MEM_ADVISE_SET_PREFERRED_LOCATION || advice >= DRV_MEM_ADVISE_SET_ACCESSED_BY;
+    if (names_a_place) TRY(find_place(device, &place));
+    if (names_a_place && device != DRV_DEVICE_CPU) TRY(support_check_migration(device));
     for (struct managed_page *page = range.first; page <= range.last; page++) {
         switch (advice) {
         case DRV_MEM_ADVISE_SET_READ_MOSTLY: page->read_mostly = 1; break;
@@ -80,6 +82,8 @@ int sim_cuMemPrefetchAsync(drv_address start, size_t size, int device, drv_strea
     TRY(capture_refuse(stream));
     TRY(find_range(start, size, &range));
     TRY(find_place(device, &place));
+    TRY(support_check_migration(stream->context->device));
+    if (device != DRV_DEVICE_CPU) TRY(support_check_migration(device));
     for (struct managed_page *page = range.first; page <= range.last; page++)
         page->prefetched = place;
     append_touch(stream, "a prefetch", range, start, 0);
@@ -92,6 +96,8 @@ int sim_cuMemDiscardBatchAsync(drv_address *starts, size_t *sizes, size_t count,
     struct range range;
     TRY(stream_find_for_work(on, &stream));
     if (stream->legacy || count == 0 || flags) return DRV_ERROR_INVALID_VALUE;
+    for (int device = 0; device < process.device_count; device++)
+        TRY(support_check_migration(device));
     TRY(capture_refuse(stream));
     for (size_t i = 0; i < count; i++) {
         TRY(find_range(starts[i], sizes[i], &range));

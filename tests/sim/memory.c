@@ -82,14 +82,17 @@ int sim_cuMemFreeHost(void *pointer) {
 
 int sim_cuMemHostRegister_v2(void *pointer, size_t size, unsigned flags) {
     if (!pointer || size == 0 || flags > 15) return DRV_ERROR_INVALID_VALUE;
+    TRY(support_check_registration(context_current()->device, flags));
     const struct allocation *known = allocation_overlapping(drv_address_of(pointer), size);
     if (known && known->kind == MEMORY_REGISTERED) return DRV_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
     if (known) return DRV_ERROR_INVALID_VALUE;
     if (!os_permits(pointer, size, !(flags & DRV_MEMHOSTREGISTER_READ_ONLY)))
         return DRV_ERROR_INVALID_VALUE;
     struct context *context = context_current();
-    allocation_add(MEMORY_REGISTERED, context->device, pointer, size, BACKING_CALLERS)->context =
-        context;
+    struct allocation *allocation =
+        allocation_add(MEMORY_REGISTERED, context->device, pointer, size, BACKING_CALLERS);
+    allocation->context = context;
+    registered_choose_device_address(allocation);
     return DRV_SUCCESS;
 }
 
@@ -109,22 +112,24 @@ struct pointer_facts {
     size_t size;
 };
 
-static struct pointer_facts facts_about(drv_address address) {
+static struct pointer_facts facts_about(drv_address given) {
+    drv_address address = registered_host_address(given);
     const struct allocation *found = allocation_overlapping(address, 1);
     bool not_yet = found && found->state == MEMORY_PROMISED && graph_memory_is_at(found->start);
     if (!found || found->state == MEMORY_FREED || not_yet)
         return (struct pointer_facts){.device = -2};
     bool on_host = found->kind == MEMORY_PINNED || found->kind == MEMORY_REGISTERED;
+    drv_address start = given == address ? found->start : found->device_start;
     return (struct pointer_facts){
         .context = found->context ? found->context->handle : NULL,
         .memory_type = on_host ? DRV_MEMORYTYPE_HOST : DRV_MEMORYTYPE_DEVICE,
         .is_managed = found->kind == MEMORY_MANAGED,
         .is_exportable = found->kind == MEMORY_DEVICE && found->context && !found->opens,
         .device = found->device,
-        .device_pointer = address,
+        .device_pointer = found->device_start + (address - found->start),
         .host_pointer = found->kind == MEMORY_DEVICE ? 0 : address,
         /* For a pinned pool the driver gives an unrelated address. */
-        .start = on_host && found->pool ? found->start ^ (drv_address)1 << 45 : found->start,
+        .start = on_host && found->pool ? start ^ (drv_address)1 << 45 : start,
         .size = found->size,
     };
 }

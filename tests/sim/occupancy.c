@@ -22,10 +22,12 @@ int blocks_per_multiprocessor(const struct function *function, int threads, size
     int whole_warps = (threads + 31) / 32 * 32;
     int by_threads =
         limit(function, DRV_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR) / whole_warps;
-    int by_shared = limit(function, DRV_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR) /
-                    ((int)shared + shared_overhead(function));
-    return least(least(by_threads, by_shared),
-                 limit(function, DRV_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR));
+    int blocks =
+        least(by_threads, limit(function, DRV_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR));
+    int shared_each = (int)shared + shared_overhead(function);
+    if (shared_each == 0) return blocks;
+    int shared_in_all = limit(function, DRV_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR);
+    return least(blocks, shared_in_all / shared_each);
 }
 
 unsigned largest_cluster(const struct function *function) {

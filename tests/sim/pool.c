@@ -52,8 +52,7 @@ void pool_take_back(const struct allocation *allocation) {
 }
 
 static int check_support(int device) {
-    bool supported = devices[device].attributes[DRV_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED];
-    return supported ? DRV_SUCCESS : DRV_ERROR_NOT_SUPPORTED;
+    return support_require(device, DRV_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED);
 }
 
 static struct pool *default_pool(int device) {
@@ -89,20 +88,12 @@ struct pool *pool_create(enum memory_kind kind, int device, drv_pool *handle) {
     return pool;
 }
 
-static int check_host_support(int location_type) {
-    int attribute = location_type == DRV_MEM_LOCATION_TYPE_HOST
-                        ? DRV_DEVICE_ATTRIBUTE_HOST_MEMORY_POOLS_SUPPORTED
-                        : DRV_DEVICE_ATTRIBUTE_HOST_NUMA_MEMORY_POOLS_SUPPORTED;
-    return devices[0].attributes[attribute] ? DRV_SUCCESS : DRV_ERROR_NOT_SUPPORTED;
-}
-
 int sim_cuMemPoolCreate(drv_pool *handle, const drv_pool_properties *properties) {
     drv_location location = {properties->location_type, properties->location_id};
     enum memory_kind kind;
     int device;
     TRY(location_check(location, &kind, &device));
-    TRY(check_support(device));
-    if (kind == MEMORY_PINNED) TRY(check_host_support(location.type));
+    TRY(support_check_pool(device, properties));
     if (properties->allocation_type == DRV_MEM_ALLOCATION_TYPE_MANAGED) {
         if (process.driver_version < 13000 || properties->handle_types || properties->max_size)
             return DRV_ERROR_INVALID_VALUE;

@@ -65,8 +65,10 @@ static int environment_number(const char *name, int fallback) {
 void process_on_load(void) {
     const char *hidden = getenv("SIM_HIDE");
     snprintf(process.hidden_symbols, sizeof process.hidden_symbols, ",%s,", hidden ? hidden : "");
-    process.device_count = environment_number("SIM_DEVICES", 1);
-    process.driver_version = environment_number("SIM_DRIVER_VERSION", 13000);
+    process.machine = machine_named(getenv("SIM_MACHINE"));
+    process.device_count = environment_number("SIM_DEVICES", process.machine->device_count);
+    process.driver_version =
+        environment_number("SIM_DRIVER_VERSION", process.machine->driver_version);
     process.init_result = environment_number("SIM_INIT_RESULT", DRV_SUCCESS);
     if (process.device_count < 0 || process.device_count > MAX_DEVICES)
         fatal("SIM_DEVICES must be 0, 1 or 2");

@@ -187,7 +187,7 @@ static struct op *unmet_dependency(struct op *op) {
 
 /* Runs all on the stack from the top down, each after what it depends on. */
 static int stack_run(struct op_stack *stack) {
-    while (stack->count > 0 && !process.faulted) {
+    while (stack->count > 0 && !process.fatal_error) {
         struct op *op = stack->ops[stack->count - 1];
         if (op->done) {
             op_release(stack->ops[--stack->count]);
@@ -204,7 +204,7 @@ static int stack_run(struct op_stack *stack) {
         }
     }
     stack_free(stack);
-    return process.faulted ? DRV_ERROR_ILLEGAL_ADDRESS : DRV_SUCCESS;
+    return process.fatal_error;
 }
 
 int op_wait(struct op *op) {

@@ -9,8 +9,9 @@
  * through a stream is no such call. pause_call makes an overlap certain.
  *
  * Read from the environment when the library is loaded:
- *   SIM_DEVICES         0, 1 or 2; default 1
- *   SIM_DRIVER_VERSION  default 13000
+ *   SIM_MACHINE         a profile from the table in machines.c; default h100
+ *   SIM_DEVICES         0, 1 or 2, in place of the profile's count
+ *   SIM_DRIVER_VERSION  such as 12040, in place of the profile's
  *   SIM_INIT_RESULT     what cuInit returns; with 34 every call does, as in the toolkit's stub
  *   SIM_HIDE            entry points, separated by commas, that find_symbol does not find */
 #ifndef SIM_H
@@ -99,7 +100,7 @@ typedef struct sim_controls {
 
     void (*set_device_memory)(int device, size_t bytes);
     void (*set_attribute)(int device, int attribute, int value);
-    void (*set_peers)(bool possible); /* whether the devices can reach each other; by default yes */
+    void (*set_peers)(bool possible); /* whether the devices can reach each other */
 
     /* OpenGL. The context is this thread's. An object starts as zeros; an image's levels lie
      * densely one after another. Reading and writing come after the latest unmap, as
@@ -126,7 +127,7 @@ typedef struct sim_controls {
      * leaves this thread with no current context, of CUDA or GL, and in the global capture mode. */
     void (*restore_defaults)(void);
 
-    /* For cucore_config.find_driver_symbol. Hides what is newer than SIM_DRIVER_VERSION or is
+    /* For cucore_config.find_driver_symbol. Hides what is newer than the driver's version or is
      * named in SIM_HIDE. */
     void *(*find_symbol)(void *user, const char *name);
 
@@ -149,6 +150,10 @@ typedef struct sim_controls {
     /* Of calls that have failed, as compute-sanitizer would report them: "not ready" is an answer.
      */
     size_t (*failure_count)(void);
+
+    /* Makes every call from now on give the code, which must be one of DRV_FATAL_ERRORS. Pending
+     * work never runs. Nothing undoes this, so the harness gives the next case a new process. */
+    void (*fail_for_good)(int code);
 } sim_controls;
 
 #endif

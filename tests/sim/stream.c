@@ -141,12 +141,31 @@ int sim_cuStreamDestroy_v2(drv_stream handle) {
     return DRV_SUCCESS;
 }
 
-int sim_cuStreamGetCtx(drv_stream handle, drv_context *context) {
+static int find_context(drv_stream handle, const struct context **context) {
     struct stream *stream;
     /* A fair question, so no violation. */
     if (is_default(handle) && !context_current()) return DRV_ERROR_INVALID_CONTEXT;
     TRY(stream_find(handle, &stream));
-    *context = stream->context->handle;
+    *context = stream->context;
+    return DRV_SUCCESS;
+}
+
+/* From 12.5 to 12.9, cuda.h sends the streams of cuGreenCtxStreamCreate to the second form. Any
+ * stream that was created in a green context stands for one of those here. */
+int sim_cuStreamGetCtx(drv_stream handle, drv_context *context) {
+    const struct context *found;
+    TRY(find_context(handle, &found));
+    bool refuses_green = process.driver_version >= 12050 && process.driver_version < 13000;
+    if (refuses_green && found->green && !is_default(handle)) return DRV_ERROR_NOT_SUPPORTED;
+    *context = found->handle;
+    return DRV_SUCCESS;
+}
+
+int sim_cuStreamGetCtx_v2(drv_stream handle, drv_context *context, drv_green *green) {
+    const struct context *found;
+    TRY(find_context(handle, &found));
+    if (context) *context = context_family(found)->handle;
+    if (green) *green = found->green ? green_handle(found->green) : NULL;
     return DRV_SUCCESS;
 }
 

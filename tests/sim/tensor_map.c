@@ -14,8 +14,9 @@ static const unsigned bits_of_type[] = {8, 16, 32, 32, 64, 64, 16, 32, 64, 16, 3
 static int encode(void *target, sim_tensor_map map, const uint64_t *extents,
                   const uint64_t *strides, const uint32_t *steps) {
     unsigned alignment = map.interleave == 2 || map.type > 13 ? 32 : 16;
-    int major = devices[context_current()->device]
-                    .attributes[DRV_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR];
+    int device = context_current()->device;
+    TRY(support_require(device, DRV_DEVICE_ATTRIBUTE_TENSOR_MAP_ACCESS_SUPPORTED));
+    int major = devices[device].attributes[DRV_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR];
     RULE(major >= (map.type > 12 || map.swizzle > 3 || map.kind >= WIDE ? 10 : 9));
     RULE((uintptr_t)target % 64 == 0 && (uintptr_t)map.data % alignment == 0);
     RULE(map.type < 16 && map.interleave < 3 && map.swizzle < 7 && map.promotion < 4);

@@ -21,7 +21,7 @@ static void retire_if_unused(struct user_object *object, bool by_launch) {
 }
 
 static void destroy_all(struct user_object **list, void (*run)(drv_host_function, void *)) {
-    while (*list && !process.faulted) {
+    while (*list && !process.fatal_error) {
         struct user_object *object = *list;
         *list = object->next_unused;
         run(object->destructor, object->argument);

@@ -41,6 +41,13 @@ static int submit(drv_stream on, drv_address address, size_t size, uint64_t valu
                   bool is_wait) {
     struct stream *stream;
     TRY(stream_find_for_work(on, &stream));
+    int device = stream->context->device;
+    if (size == sizeof(uint64_t))
+        TRY(support_require(device, DRV_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS));
+    if (is_wait && flags == DRV_WAIT_VALUE_NOR)
+        TRY(support_require(device, DRV_DEVICE_ATTRIBUTE_CAN_USE_STREAM_WAIT_VALUE_NOR));
+    TRY(registered_check_device_use(address, "a stream value"));
+    address = registered_host_address(address);
     struct allocation *found = allocation_overlapping(address, 1);
     if (!found || found->pool || found->kind == MEMORY_MANAGED || address % size ||
         !allocation_covers(found, address, size) || flags > (is_wait ? DRV_WAIT_VALUE_NOR : 1))

@@ -100,6 +100,7 @@ int sim_cuMemCreate(drv_physical *handle, size_t size, const drv_physical_proper
                     unsigned long long flags) {
     struct physical wanted = {.references = 1, .size = size};
     TRY(location_check(properties->location, &wanted.kind, &wanted.device));
+    TRY(support_check_physical(wanted.device, properties));
     if (size == 0 || size % GRANULE || flags ||
         properties->allocation_type != DRV_MEM_ALLOCATION_TYPE_PINNED)
         return DRV_ERROR_INVALID_VALUE;

@@ -171,15 +171,27 @@ unsigned nvmlDeviceGetMaxClockInfo(device *gpu, unsigned clock, unsigned *mhz) {
     return give(mhz, clock == 1 ? 1980 : clock == 2 ? 2619 : 1);
 }
 
-unsigned nvmlDeviceGetComputeRunningProcesses_v3(device *any, unsigned *count, process *all) {
-    ENTER();
-    if (controls->arrivals) controls->arrivals--, controls->processes *= 4;
+static unsigned list_processes(const device *any, unsigned *count, process *all) {
+    if (controls->arrivals) {
+        controls->arrivals--;
+        controls->processes *= 4;
+    }
     unsigned room = *count;
     *count = 1 + controls->processes;
     if (room < *count) return INSUFFICIENT_SIZE;
     all[0] = (process){(unsigned)getpid(), (unsigned long long)any->number << 20, {0}};
     for (unsigned i = 1; i < *count; i++) all[i] = (process){i, ~0ULL, {0}};
     return 0;
+}
+
+unsigned nvmlDeviceGetComputeRunningProcesses_v2(device *any, unsigned *count, process *all) {
+    ENTER();
+    return list_processes(any, count, all);
+}
+
+unsigned nvmlDeviceGetComputeRunningProcesses_v3(device *any, unsigned *count, process *all) {
+    ENTER();
+    return list_processes(any, count, all);
 }
 
 unsigned nvmlDeviceGetCpuAffinity(device *gpu, unsigned size, unsigned long *cpus) {

@@ -129,7 +129,8 @@ TEST(code_for_another_gpu_is_refused_with_the_cure) {
     rig_close(&r);
 }
 
-TEST_ISOLATED(a_cubin_of_cuda_13_is_too_new_for_a_driver_of_12, "SIM_DRIVER_VERSION=12080") {
+TEST_ISOLATED(a_cubin_of_cuda_13_is_too_new_for_a_driver_of_12,
+              "SIM_MACHINE=h100 SIM_DRIVER_VERSION=12080") {
     NEEDS_SIM();
     NEEDS_NVRTC();
     if (compile_status("static_assert(__CUDACC_VER_MAJOR__ >= 13, \"\");", OPTIONS(0)) != CUCORE_OK)

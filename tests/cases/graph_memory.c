@@ -26,6 +26,7 @@ static void check_all_given_back(const scene *s) {
 }
 
 TEST(graph_allocation_nodes_give_memory_with_or_without_a_free_node) {
+    NEEDS_POOLS();
     scene s = scene_open();
     for (unsigned frees = 0; frees < 2; frees++) {
         cucore_graph *g = new_graph(&s), *copy;
@@ -50,6 +51,7 @@ TEST(graph_allocation_nodes_give_memory_with_or_without_a_free_node) {
 }
 
 TEST(graph_memory_released_during_the_capture_is_freed_by_a_node) {
+    NEEDS_POOLS();
     scene s = scene_open();
     cucore_mr *mr = rig_keep(&s.rig, graph_mr(&s));
     cucore_buffer *buffer;
@@ -68,6 +70,7 @@ TEST(graph_memory_released_during_the_capture_is_freed_by_a_node) {
 }
 
 TEST(graph_memory_released_after_its_stream_was_joined_leaves_the_capture_valid) {
+    NEEDS_POOLS();
     scene s = scene_open();
     cucore_mr *mr = rig_keep(&s.rig, graph_mr(&s));
     begin_capture(s.other);
@@ -99,6 +102,7 @@ static void check_release_order(const scene *s, const char *order, int launches)
 }
 
 TEST(graph_memory_goes_with_its_graph_buffer_and_resource_in_any_order) {
+    NEEDS_POOLS();
     scene s = scene_open();
     const char *const orders[] = {"mbg", "mgb", "bmg", "bgm", "gmb", "gbm"};
     for (size_t i = 0; i < LENGTH(orders); i++) {
@@ -109,6 +113,7 @@ TEST(graph_memory_goes_with_its_graph_buffer_and_resource_in_any_order) {
 }
 
 TEST(graph_memory_that_an_update_replaced_lasts_as_long_as_its_buffer) {
+    NEEDS_POOLS();
     scene s = scene_open();
     cucore_mr *mr = rig_keep(&s.rig, graph_mr(&s));
     cucore_graph *g = new_graph(&s);
@@ -132,6 +137,7 @@ TEST(graph_memory_that_an_update_replaced_lasts_as_long_as_its_buffer) {
 }
 
 TEST(graph_memory_may_get_the_address_of_a_buffer_whose_graph_never_ran) {
+    NEEDS_POOLS();
     scene s = scene_open();
     cucore_mr *mr = rig_keep(&s.rig, graph_mr(&s));
     begin_capture(s.home);
@@ -153,6 +159,7 @@ TEST(graph_memory_may_get_the_address_of_a_buffer_whose_graph_never_ran) {
 }
 
 TEST(graph_memory_of_a_broken_capture_is_not_freed) {
+    NEEDS_POOLS();
     scene s = scene_open();
     cucore_mr *mr = rig_keep(&s.rig, graph_mr(&s));
     cucore_graph *g;

@@ -65,6 +65,7 @@ static uint64_t field(const cucore_ipc_descriptor *descriptor, size_t at) {
 }
 
 TEST(only_shared_pools_and_plain_device_memory_are_exported) {
+    NEEDS_PLAIN_MEMORY_IPC();
     rig r = rig_open();
     cucore_ipc_descriptor descriptor;
     cucore_buffer *buffer;
@@ -89,6 +90,7 @@ TEST(only_shared_pools_and_plain_device_memory_are_exported) {
 
 TEST(a_shared_pool_has_a_name_of_its_own_and_a_descriptor_that_closes_on_exec) {
     NEEDS_DESCRIPTORS();
+    NEEDS_FLAVOUR(SHARED_DEVICE_POOL);
     rig r = rig_open();
     cucore_mr *mr = rig_mr(&r, SHARED_DEVICE_POOL), *unshared = rig_mr(&r, DEVICE_POOL), *found;
     cucore_ipc_descriptor descriptor;

@@ -77,6 +77,7 @@ HELPER(the_exporter) {
 exporter exporter_start(void) {
     NEEDS_DEVICE();
     NEEDS_DESCRIPTORS();
+    NEEDS_FLAVOUR(SHARED_PINNED_POOL);
     exporter self = {.process = harness_start_helper("the_exporter", "")};
     for (exported which = 0; which < EXPORTED_COUNT; which++)
         CHECK_OK(cucore_ipc_receive(self.process.channel, &self.descriptors[which],

@@ -31,7 +31,7 @@ typedef struct exporter {
     int fds[OF_PINNED_POOL + 1];
 } exporter;
 
-exporter exporter_start(void); /* skips the case with no device or no descriptors */
+exporter exporter_start(void); /* skips the case where pools cannot be shared */
 int exporter_ask(exporter *self, int request);
 void exporter_kill(exporter *self);   /* it ends without cleaning up, and stays a zombie */
 void exporter_finish(exporter *self); /* it must have passed its own checks */

@@ -36,6 +36,7 @@ HELPER(the_exporter_of_plain_memory) {
 }
 
 TEST(plain_memory_and_an_event_are_shared_with_no_socket_while_the_exporter_lives) {
+    NEEDS_PLAIN_MEMORY_IPC();
     rig r = rig_open();
     harness_child other = harness_start_helper("the_exporter_of_plain_memory", "");
     cucore_ipc_descriptor of_buffer = receive_bytes(&other), of_event = receive_bytes(&other);
@@ -68,7 +69,7 @@ TEST(only_windows_refuses_shared_pools_and_sockets) {
     if (HARNESS_ON_WINDOWS) {
         CHECK_UNSUPPORTED(status, "Linux");
     } else {
-        CHECK_OK(status);
+        CHECK_EQ(status, driver_has(SHARED_DEVICE_POOL) ? CUCORE_OK : CUCORE_ERROR_UNSUPPORTED);
     }
     cucore_release(mr);
     rig_close(&r);

@@ -26,7 +26,7 @@ static void check_required_block(rig *r) {
     CHECK(info.required_block[0] == 32 && info.required_block[1] == 4 &&
           info.required_block[2] == 1);
     CHECK_EQ(info.max_threads, 128);
-    CHECK_EQ(info.parameter_count, 1);
+    CHECK_EQ(info.parameter_count, raw_driver_version() >= 12040 ? 1 : -1);
     CHECK_INVALID(
         cucore_launch(r->stream, kernel, CONFIG(.grid = {1}, .block = {128}), CUCORE_ARGS(out)),
         "requires blocks of 32 x 4 x 1 threads, but the config has 128 x 1 x 1");
@@ -126,6 +126,7 @@ TEST(a_tall_extent_gets_a_tall_block) {
 
 TEST(a_correct_launch_makes_no_driver_call_that_fails) {
     NEEDS_SIM();
+    NEEDS_DRIVER(12040);
     rig r = rig_open();
     size_t before = sim()->failure_count();
     CHECK_SHAPE(&r, cucore_cover(1), {1, 1, 1}, {256, 1, 1});

@@ -32,12 +32,13 @@ TEST(kernel_info_describes_the_kernel_on_the_device) {
     CHECK_EQ(info.constant_bytes, 0);
     CHECK_EQ(info.static_shared_bytes, STATIC_SHARED);
     CHECK_EQ(info.max_dynamic_shared_bytes, most_shared() - STATIC_SHARED);
-    CHECK_EQ(info.parameter_count, 2);
+    CHECK_EQ(info.parameter_count, raw_driver_version() >= 12040 ? 2 : -1);
     CHECK_EQ(current_context(), NULL);
     rig_close(&r);
 }
 
 TEST(parameters_lie_as_the_members_of_a_struct_do) {
+    NEEDS_DRIVER(12040);
 #define MEMBER(m) \
     { offsetof(struct every_type_result, m), sizeof((struct every_type_result){0}.m) }
     const cucore_parameter expected[] = {MEMBER(c), MEMBER(s), MEMBER(i), MEMBER(ll),
@@ -74,6 +75,7 @@ TEST(a_kernel_attribute_is_set_for_one_context) {
 }
 
 TEST(setting_the_shared_limit_only_raises_it) {
+    NEEDS_SHARED_BYTES(64 * KIB);
     const int limit = DRV_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
     rig r = rig_open();
     cucore_kernel *kernel = rig_kernel(&r, "use_shared");
@@ -87,6 +89,7 @@ TEST(setting_the_shared_limit_only_raises_it) {
 }
 
 TEST(occupancy_falls_with_threads_and_with_shared_memory) {
+    NEEDS_SHARED_BYTES(64 * KIB);
     rig r = rig_open();
     cucore_kernel *kernel = rig_kernel(&r, "empty");
     int threads = device_attribute(DRV_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR);
@@ -104,6 +107,7 @@ TEST(occupancy_falls_with_threads_and_with_shared_memory) {
 }
 
 TEST(the_shared_bytes_offered_let_that_many_blocks_run_and_no_more_would) {
+    NEEDS_SHARED_BYTES(64 * KIB);
     rig r = rig_open();
     cucore_kernel *kernel = rig_kernel(&r, "use_shared");
     cucore_launch_config config = {.block = {128}};
@@ -141,6 +145,7 @@ static cucore_launch_config suggested(rig *r, const cucore_occupancy_options *op
 }
 
 TEST(a_suggested_config_fills_the_device_and_can_be_launched) {
+    NEEDS_SHARED_BYTES(64 * KIB);
     rig r = rig_open();
     CHECK_EQ(suggested(&r, NULL).shared_bytes, 0);
     CHECK_EQ(suggested(&r, &(cucore_occupancy_options){.max_threads = 64}).block[0], 64);
@@ -226,6 +231,7 @@ TEST(kernel_queries_refuse_null) {
 
 TEST_ISOLATED(a_12_0_driver_knows_occupancy_but_no_parameters, "SIM_DRIVER_VERSION=12000") {
     NEEDS_SIM();
+    NEEDS_CLUSTERS();
     rig r = rig_open();
     cucore_kernel *kernel = rig_kernel(&r, "saxpy");
     cucore_kernel_info info;

@@ -266,7 +266,8 @@ TEST(with_neither_grid_nor_threads_nothing_is_launched) {
     rig r = rig_open();
     CHECK_SHAPE(&r, cucore_cover(0), {0}, {0});
     CHECK_SHAPE(&r, CONFIG(.block = {32}), {0}, {0});
-    CHECK_SHAPE(&r, CONFIG(.block = {32}, .cluster = {2}), {0}, {0});
+    if (DEVICE_HAS(CLUSTER_LAUNCH))
+        CHECK_SHAPE(&r, CONFIG(.block = {32}, .cluster = {2}), {0}, {0});
     rig_close(&r);
 }
 
@@ -319,6 +320,7 @@ TEST(a_shape_past_a_limit_is_refused_with_that_limit) {
         {{.grid = {4}, .cluster = {2, 2}}, "do not divide a grid of 1 along y"}};
     rig r = rig_open();
     for (size_t i = 0; i < LENGTH(rows); i++) {
+        if (rows[i].config.cluster[0] && !DEVICE_HAS(CLUSTER_LAUNCH)) continue;
         CHECK_INVALID(try_shape(&r, rows[i].config), rows[i].message);
         CHECK_CONTAINS(cucore_last_error()->message, "kernel empty: ");
     }
@@ -372,6 +374,7 @@ static size_t shared_ceiling(void) {
 }
 
 TEST(shared_memory_is_opted_into_up_to_the_devices_limit_less_static_use) {
+    NEEDS_SHARED_BYTES(64 * KIB);
     rig r = rig_open();
     cucore_kernel *kernel = rig_kernel(&r, "use_shared");
     cucore_buffer *out = rig_buffer(&r, 4);
@@ -388,6 +391,7 @@ TEST(shared_memory_is_opted_into_up_to_the_devices_limit_less_static_use) {
 }
 
 TEST(one_kernel_object_never_lowers_anothers_shared_limit) {
+    NEEDS_SHARED_BYTES(64 * KIB);
     rig r = rig_open();
     cucore_kernel *large = rig_kernel(&r, "use_shared"), *small = rig_kernel(&r, "use_shared");
     cucore_buffer *out = rig_buffer(&r, 4);
@@ -420,6 +424,7 @@ static void launch_with_growing_shared(void *user) {
 }
 
 TEST(threads_launch_one_kernel_with_different_amounts_of_shared_memory) {
+    NEEDS_SHARED_BYTES(64 * KIB);
     rig r = rig_open();
     shared_race race = {.stream = r.stream, .kernel = rig_kernel(&r, "use_shared")};
     for (size_t i = 0; i < LENGTH(race.outs); i++) race.outs[i] = rig_buffer(&r, 4);

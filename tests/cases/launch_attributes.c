@@ -89,6 +89,7 @@ TEST(a_kernel_with_cluster_dims_gets_its_own_clusters_and_takes_no_others) {
 
 TEST(a_cluster_size_that_is_set_as_an_attribute_shapes_later_launches) {
     NEEDS_SIM();
+    NEEDS_CLUSTERS();
     rig r = rig_open();
     cucore_kernel *kernel = rig_kernel(&r, "empty");
     unsigned blocks;
@@ -160,6 +161,7 @@ TEST(raw_attributes_reach_the_driver_beside_the_fields) {
 
 TEST(the_most_raw_attributes_leave_room_for_every_field) {
     NEEDS_SIM(); /* a GPU need not take them all at once */
+    NEEDS_CLUSTERS();
     rig r = rig_open();
     const cucore_launch_attribute ignored[CUCORE_MAX_LAUNCH_ATTRIBUTES] = {{0}};
     CHECK_OK(try_shape(&r, CONFIG(.grid = {2}, .cluster = {2}, .cooperative = true,

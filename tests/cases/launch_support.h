@@ -20,6 +20,12 @@ typedef struct dimensions {
 #define CONFIG(...) ((cucore_launch_config){__VA_ARGS__})
 
 #define NEEDS_CLUSTERS() needs_attribute(DRV_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH, "needs clusters")
+/* As much for one block, once a kernel has opted in. */
+#define NEEDS_SHARED_BYTES(bytes)                                                             \
+    (NEEDS_DEVICE(),                                                                          \
+     (size_t)raw_attribute(DRV_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN) >= (bytes) \
+         ? (void)0                                                                            \
+         : SKIP("needs more shared memory"))
 
 int device_attribute(int attribute);
 void needs_attribute(int attribute, const char *why);

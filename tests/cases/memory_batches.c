@@ -42,7 +42,7 @@ TEST(a_batch_copies_every_item_and_keeps_its_buffers_alive) {
     rig r = rig_open();
     size_t before = calls_to("cuMemcpyBatchAsync_v2");
     reverse_on(&r, rig_stream(&r));
-    if (sim()) CHECK_EQ(calls_to("cuMemcpyBatchAsync_v2"), before + 2);
+    if (sim() && driver_version() >= 13000) CHECK_EQ(calls_to("cuMemcpyBatchAsync_v2"), before + 2);
     reverse_on(&r, rig_legacy_stream(&r));
     rig_close(&r);
 }
@@ -87,6 +87,7 @@ TEST(a_bad_item_refuses_the_whole_batch) {
 }
 
 TEST(a_batch_mixes_kinds_of_memory_and_needs_no_stream_on_the_host) {
+    NEEDS_FLAVOUR(PINNED_POOL);
     rig r = rig_open();
     cucore_buffer *from = rig_buffer(&r, 4), *to = rig_buffer(&r, 4);
     cucore_buffer *pinned = rig_buffer_of(&r, PINNED_POOL, 4);

@@ -46,8 +46,10 @@ static void release_in_order(const rig *r, flavour which, unsigned order) {
 TEST(a_context_that_holds_its_own_resource_goes_last_in_every_order_of_release) {
     const flavour flavours[] = {DEVICE_POOL, PINNED_POOL, PLAIN_DEVICE, VIRTUAL_DEVICE};
     rig r = rig_open();
-    for (size_t i = 0; i < LENGTH(flavours); i++)
+    for (size_t i = 0; i < LENGTH(flavours); i++) {
+        if (!driver_has(flavours[i])) continue;
         for (unsigned order = 0; order < ORDERS; order++) release_in_order(&r, flavours[i], order);
+    }
     rig_close(&r);
 }
 

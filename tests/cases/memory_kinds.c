@@ -47,6 +47,7 @@ TEST_ISOLATED(the_oldest_driver_serves_the_kinds_that_it_has, "SIM_DRIVER_VERSIO
 
 TEST_ISOLATED(the_oldest_driver_is_named_as_the_cause_for_the_rest, "SIM_DRIVER_VERSION=12000") {
     NEEDS_SIM();
+    NEEDS_ATTRIBUTE(MEMPOOL_SUPPORTED_HANDLE_TYPES);
     rig r = rig_open();
     cucore_mr *mr;
     for (flavour which = 0; which < FLAVOUR_COUNT; which++)
@@ -183,6 +184,7 @@ static void churn(void *mr) {
 }
 
 TEST(threads_share_a_pinned_pool) {
+    NEEDS_FLAVOUR(PINNED_POOL);
     rig r = rig_open();
     cucore_mr_stats stats;
     cucore_mr *mr = rig_mr(&r, PINNED_POOL);
@@ -237,6 +239,7 @@ static void check_numa_refused(const rig *r, cucore_memory_kind kind, cucore_num
 }
 
 TEST(a_numa_node_must_exist_and_be_for_pinned_memory) {
+    NEEDS_FLAVOUR(VIRTUAL_PINNED);
     rig r = rig_open();
     check_numa_refused(&r, CUCORE_MEMORY_PINNED, (cucore_numa){true, 999}, "NUMA node 999");
     check_numa_refused(&r, CUCORE_MEMORY_PINNED, (cucore_numa){true, -1}, "negative");

@@ -28,6 +28,7 @@ static void check_advice(cucore_span span) {
 }
 
 TEST(advice_is_read_back_for_a_buffer_and_for_a_bare_pointer) {
+    NEEDS_ATTRIBUTE(CONCURRENT_MANAGED_ACCESS);
     rig r = rig_open();
     check_advice(cucore_span_of(rig_buffer_of(&r, PLAIN_MANAGED, PAGE)));
     check_advice(cucore_span_raw(rig_memory(&r, CUCORE_MEMORY_MANAGED, PAGE), PAGE));
@@ -35,6 +36,7 @@ TEST(advice_is_read_back_for_a_buffer_and_for_a_bare_pointer) {
 }
 
 TEST(a_prefetch_keeps_the_contents_and_shows_only_where_it_covers_all) {
+    NEEDS_ATTRIBUTE(CONCURRENT_MANAGED_ACCESS);
     rig r = rig_open();
     cucore_buffer *buffer = rig_buffer_of(&r, PLAIN_MANAGED, 2 * PAGE);
     cucore_span all = cucore_span_of(buffer), half = cucore_span_slice(all, PAGE, PAGE);
@@ -52,6 +54,7 @@ TEST(a_prefetch_keeps_the_contents_and_shows_only_where_it_covers_all) {
 
 TEST(a_discard_is_in_stream_order_and_keeps_its_buffer_alive) {
     NEEDS_DEVICE();
+    NEEDS_ATTRIBUTE(CONCURRENT_MANAGED_ACCESS);
     if (driver_version() < 13000) SKIP("needs driver 13.0");
     rig r = rig_open();
     cucore_stream *other = rig_stream(&r);
@@ -68,6 +71,7 @@ TEST(a_discard_is_in_stream_order_and_keeps_its_buffer_alive) {
 }
 
 TEST(prefetch_and_discard_are_refused_in_a_capture_which_survives) {
+    NEEDS_ATTRIBUTE(CONCURRENT_MANAGED_ACCESS);
     rig r = rig_open();
     cucore_span span = cucore_span_of(rig_buffer_of(&r, PLAIN_MANAGED, PAGE));
     cucore_graph *graph;

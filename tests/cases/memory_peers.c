@@ -1,11 +1,11 @@
 /* Memory of one device, used from another. */
 #include "memory_support.h"
 
-#define TWO_DEVICES(name)                  \
-    static void name(rig *near, rig *far); \
-    TEST_ISOLATED(name, "SIM_DEVICES=2") { \
-        on_two_devices(name);              \
-    }                                      \
+#define TWO_DEVICES(name)                         \
+    static void name(rig *near, rig *far);        \
+    TEST_ISOLATED(name, "SIM_MACHINE=two-gpus") { \
+        on_two_devices(name);                     \
+    }                                             \
     static void name(rig *near, rig *far)
 
 static void on_two_devices(void (*check)(rig *, rig *)) {

@@ -30,6 +30,7 @@ static drv_pool foreign_pool(void) {
 }
 
 TEST(a_pool_keeps_freed_memory_past_a_synchronisation_until_it_is_trimmed) {
+    NEEDS_FLAVOUR(PINNED_POOL);
     rig r = rig_open();
     for (flavour which = DEVICE_POOL; which <= PINNED_POOL; which++) {
         cucore_mr *mr = rig_mr(&r, which);
@@ -47,6 +48,7 @@ TEST(a_pool_keeps_freed_memory_past_a_synchronisation_until_it_is_trimmed) {
 }
 
 TEST(a_pools_release_threshold_follows_its_idle_limit) {
+    NEEDS_POOLS();
     rig r = rig_open();
     cucore_mr *mr = rig_pool(&r, (cucore_mr_pool_options){.idle_limit = 64 * MIB});
     CHECK_EQ(stats_of(mr).idle_limit, 64 * MIB);
@@ -60,6 +62,7 @@ TEST(a_pools_release_threshold_follows_its_idle_limit) {
 }
 
 TEST(lowering_the_idle_limit_empties_the_default_resources_caches) {
+    NEEDS_POOLS();
     rig r = rig_open();
     cucore_mr *mr = cucore_context_mr(r.context);
     cucore_release(new_buffer(r.stream, MIB));
@@ -70,6 +73,7 @@ TEST(lowering_the_idle_limit_empties_the_default_resources_caches) {
 }
 
 TEST(pinned_memory_is_reused_without_the_driver) {
+    NEEDS_FLAVOUR(PINNED_POOL);
     rig r = rig_open();
     cucore_mr *mr = rig_mr(&r, PINNED_POOL);
     cucore_release(buffer_from(mr, MIB, NULL));
@@ -81,6 +85,7 @@ TEST(pinned_memory_is_reused_without_the_driver) {
 }
 
 TEST(a_pool_stops_at_its_max_size_and_goes_on_once_there_is_room) {
+    NEEDS_POOLS();
     rig r = rig_open();
     cucore_mr *mr = rig_pool(&r, (cucore_mr_pool_options){.max_size = 32 * MIB});
     cucore_buffer *first = buffer_from(mr, 24 * MIB, r.stream), *second;
@@ -93,6 +98,7 @@ TEST(a_pool_stops_at_its_max_size_and_goes_on_once_there_is_room) {
 }
 
 TEST(a_full_pool_waits_for_a_free_that_is_pending_on_another_stream) {
+    NEEDS_POOLS();
     scene s = scene_open();
     cucore_mr *mr = rig_pool(&s.rig, (cucore_mr_pool_options){.max_size = 32 * MIB});
     cucore_buffer *buffer = buffer_from(mr, 24 * MIB, s.other);
@@ -105,6 +111,7 @@ TEST(a_full_pool_waits_for_a_free_that_is_pending_on_another_stream) {
 }
 
 TEST(a_foreign_pool_keeps_its_settings_and_its_owner_until_its_last_buffer_goes) {
+    NEEDS_POOLS();
     rig r = rig_open();
     counting_owner owner = {0};
     drv_pool pool = foreign_pool();
@@ -128,6 +135,7 @@ TEST(a_foreign_pool_keeps_its_settings_and_its_owner_until_its_last_buffer_goes)
 /* Each round leaves frees pending when the built-in pool goes. The test keeps the primary context,
  * as a host that loads and unloads a plug-in does. */
 TEST(shutting_down_with_frees_pending_leaves_the_driver_sound) {
+    NEEDS_POOLS();
     drv_context primary;
     cucore_config config = harness_config();
     NEEDS_DEVICE();
@@ -143,6 +151,7 @@ TEST(shutting_down_with_frees_pending_leaves_the_driver_sound) {
 }
 
 TEST(a_foreign_pool_is_destroyed_only_if_it_is_owned) {
+    NEEDS_POOLS();
     rig r = rig_open();
     drv_pool pool = foreign_pool();
     size_t before = calls_to("cuMemPoolDestroy");
@@ -159,6 +168,7 @@ TEST(a_foreign_pool_is_destroyed_only_if_it_is_owned) {
 }
 
 TEST(pool_calls_refuse_what_is_no_pool_and_options_that_clash) {
+    NEEDS_POOLS();
     rig r = rig_open();
     cucore_mr *plain = rig_mr(&r, PLAIN_DEVICE), *pool = rig_mr(&r, DEVICE_POOL), *mr;
     cucore_mr_pool_options shared_managed = {.kind = CUCORE_MEMORY_MANAGED, .ipc = true};
@@ -179,6 +189,7 @@ TEST(pool_calls_refuse_what_is_no_pool_and_options_that_clash) {
 
 TEST(a_device_without_pools_refuses_them_at_once_and_defaults_to_plain_memory) {
     NEEDS_SIM();
+    NEEDS_PLAIN_MEMORY_IPC();
     sim()->set_attribute(0, DRV_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, 0);
     rig r = rig_open();
     cucore_ipc_descriptor descriptor;
@@ -198,6 +209,7 @@ static void set_host_pool_support(int on_a_node, int anywhere) {
 
 TEST(pinned_pools_are_refused_only_where_the_driver_says_no) {
     NEEDS_SIM();
+    NEEDS_FLAVOUR(PINNED_POOL);
     rig r = rig_open();
     cucore_mr *mr;
     set_host_pool_support(SIM_ATTRIBUTE_UNKNOWN, SIM_ATTRIBUTE_UNKNOWN);
@@ -212,6 +224,7 @@ TEST(pinned_pools_are_refused_only_where_the_driver_says_no) {
 }
 
 TEST(the_current_pool_is_the_one_that_the_driver_allocates_from) {
+    NEEDS_POOLS();
     rig r = rig_open();
     cucore_mr *mr;
     drv_address address;
@@ -242,6 +255,7 @@ static void use_and_release(cucore_context *context, flavour which, cucore_strea
 TEST(a_pool_waits_for_a_free_on_another_contexts_stream) {
     NEEDS_SIM();
     NEEDS_DESCRIPTORS();
+    NEEDS_FLAVOUR(SHARED_DEVICE_POOL);
     rig r = rig_open(), other = rig_open_with(&(cucore_context_options){.separate = true});
     use_and_release(r.context, SHARED_DEVICE_POOL, other.stream);
     CHECK_OK(cucore_context_sync(r.context));
@@ -255,6 +269,7 @@ TEST(a_pool_waits_for_a_free_on_another_contexts_stream) {
 TEST(shutdown_waits_for_a_pools_free_in_another_context) {
     NEEDS_SIM();
     NEEDS_DESCRIPTORS();
+    NEEDS_FLAVOUR(SHARED_DEVICE_POOL);
     cucore_context *separate;
     rig r = rig_open();
     CHECK_OK(cucore_context_create(&(cucore_context_options){.separate = true}, &separate));
@@ -271,6 +286,7 @@ TEST(shutdown_waits_for_a_pools_free_in_another_context) {
 TEST(a_pool_whose_frees_were_waited_for_goes_at_once_even_if_it_cannot_be_trimmed) {
     NEEDS_SIM();
     NEEDS_DESCRIPTORS();
+    NEEDS_FLAVOUR(SHARED_DEVICE_POOL);
     rig r = rig_open();
     cucore_mr *mr = new_mr(r.context, SHARED_DEVICE_POOL);
     cucore_release(buffer_from(mr, MIB, r.stream));
@@ -284,6 +300,7 @@ TEST(a_pool_whose_frees_were_waited_for_goes_at_once_even_if_it_cannot_be_trimme
 
 TEST(a_borrowed_context_may_be_destroyed_while_a_released_pool_waits) {
     NEEDS_SIM();
+    NEEDS_POOLS();
     drv_context handle;
     cucore_context *context;
     cucore_stream *stream;
@@ -306,6 +323,7 @@ TEST(a_borrowed_context_may_be_destroyed_while_a_released_pool_waits) {
 
 TEST(the_retry_after_out_of_memory_destroys_a_released_pool_first) {
     NEEDS_SIM();
+    NEEDS_POOLS();
     rig r = rig_open();
     rig_buffer(&r, SMALL); /* so that the built-in pool knows the stream */
     cucore_stream *fresh = rig_stream(&r);
@@ -324,6 +342,7 @@ TEST(the_retry_after_out_of_memory_destroys_a_released_pool_first) {
 
 TEST_ISOLATED(a_pool_lets_go_of_its_contexts_owner_after_a_kernel_fault, "") {
     NEEDS_SIM();
+    NEEDS_POOLS();
     counting_owner owner = {0};
     cucore_context *context;
     rig r = rig_open();

@@ -66,6 +66,7 @@ TEST(memory_is_registered_once_at_a_time) {
 }
 
 TEST(read_only_pages_are_registered_only_as_such) {
+    NEEDS_ATTRIBUTE(READ_ONLY_HOST_REGISTER_SUPPORTED);
     rig r = rig_open();
     void *pages = harness_os_read_only_pages(SMALL);
     cucore_buffer_options options = {.read_only = true};

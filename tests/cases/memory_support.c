@@ -16,11 +16,32 @@ bool system_has(flavour which) {
     return !HARNESS_ON_WINDOWS || (which != SHARED_DEVICE_POOL && which != SHARED_PINNED_POOL);
 }
 
+/* Memory on a NUMA node came with 12.2, and the attributes that tell of it only with 12.9. */
+static bool has_on_a_node(int attribute) {
+    return driver_version() >= 12090 ? raw_attribute(attribute) != 0 : driver_version() >= 12020;
+}
+
 bool driver_has(flavour which) {
-    if (!system_has(which)) return false;
-    if (which == MANAGED_POOL) return driver_version() >= 13000;
-    return kind_of(which) != CUCORE_MEMORY_PINNED || which == PLAIN_PINNED ||
-           driver_version() >= 12020;
+    bool pools = DEVICE_HAS(MEMORY_POOLS_SUPPORTED);
+    bool node_pools = pools && has_on_a_node(DRV_DEVICE_ATTRIBUTE_HOST_NUMA_MEMORY_POOLS_SUPPORTED);
+    bool pages = DEVICE_HAS(VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED);
+    int handle_types = raw_attribute(DRV_DEVICE_ATTRIBUTE_MEMPOOL_SUPPORTED_HANDLE_TYPES);
+    bool shares = system_has(which) && (handle_types & DRV_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+    switch (which) {
+    case DEVICE_POOL: return pools;
+    case PINNED_POOL: return node_pools || DEVICE_HAS(HOST_MEMORY_POOLS_SUPPORTED);
+    case MANAGED_POOL:
+        return pools && DEVICE_HAS(CONCURRENT_MANAGED_ACCESS) && driver_version() >= 13000;
+    case SHARED_DEVICE_POOL: return pools && shares;
+    case SHARED_PINNED_POOL: return node_pools && shares;
+    case PLAIN_MANAGED: return DEVICE_HAS(MANAGED_MEMORY);
+    case VIRTUAL_DEVICE: return pages;
+    case PLAIN_ON_A_NODE:
+    case VIRTUAL_PINNED:
+        return pages &&
+               has_on_a_node(DRV_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED);
+    default: return true;
+    }
 }
 
 cucore_status create_mr(cucore_context *context, flavour which, cucore_mr **mr) {

@@ -26,7 +26,11 @@ typedef enum flavour {
 
 cucore_memory_kind kind_of(flavour which);
 bool system_has(flavour which); /* the operating system, with a driver that is new enough */
-bool driver_has(flavour which);
+bool driver_has(flavour which); /* as its version and the device's attributes say */
+#define NEEDS_FLAVOUR(which) (NEEDS_DEVICE(), driver_has(which) ? (void)0 : SKIP("needs " #which))
+/* No attribute tells this, but integrated devices lack it. */
+#define NEEDS_PLAIN_MEMORY_IPC() \
+    (NEEDS_DEVICE(), DEVICE_HAS(INTEGRATED) ? SKIP("needs IPC of plain memory") : (void)0)
 cucore_status create_mr(cucore_context *context, flavour which, cucore_mr **mr);
 
 cucore_mr *new_mr(cucore_context *context, flavour which);

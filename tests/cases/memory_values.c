@@ -6,6 +6,7 @@ static cucore_span word_of(cucore_buffer *buffer, size_t offset, size_t size) {
 }
 
 TEST(a_stream_writes_words_of_both_sizes) {
+    NEEDS_ATTRIBUTE(CAN_USE_64_BIT_STREAM_MEM_OPS);
     const flavour flavours[] = {PLAIN_DEVICE, PLAIN_PINNED, VIRTUAL_DEVICE};
     rig r = rig_open();
     for (size_t i = 0; i < LENGTH(flavours); i++) {
@@ -33,6 +34,8 @@ static void check_wait(rig *r, cucore_span word, cucore_comparison comparison, u
 }
 
 TEST(a_stream_waits_until_each_comparison_holds) {
+    NEEDS_ATTRIBUTE(CAN_USE_64_BIT_STREAM_MEM_OPS);
+    NEEDS_ATTRIBUTE(CAN_USE_STREAM_WAIT_VALUE_NOR);
     rig r = rig_open();
     cucore_buffer *buffer = rig_buffer_of(&r, PLAIN_PINNED, 8);
     for (size_t size = 4; size <= 8; size += 4) {
@@ -77,6 +80,7 @@ TEST(a_graph_holds_the_word_that_it_writes_and_waits_for) {
 }
 
 TEST(a_word_that_will_not_do_is_refused_with_a_reason) {
+    NEEDS_POOLS();
     rig r = rig_open();
     cucore_buffer *plain = rig_buffer_of(&r, PLAIN_DEVICE, 16);
     cucore_span managed = cucore_span_of(rig_buffer_of(&r, PLAIN_MANAGED, 4));

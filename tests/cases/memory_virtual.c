@@ -10,6 +10,7 @@ static cucore_access access_to(cucore_buffer *buffer) {
 TEST(a_buffer_grows_in_place_and_keeps_its_contents) {
     rig r = rig_open();
     for (flavour which = VIRTUAL_DEVICE; which <= VIRTUAL_PINNED; which++) {
+        if (!driver_has(which)) continue;
         cucore_buffer *buffer = rig_buffer_of(&r, which, SMALL);
         void *address = cucore_buffer_handle(buffer);
         fill_words(r.stream, buffer, 1);

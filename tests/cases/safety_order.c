@@ -84,6 +84,7 @@ TEST(any_order_of_release_is_clean_with_the_contexts_own_resource) {
 }
 
 TEST(any_order_of_release_is_clean_with_a_custom_resource) {
+    NEEDS_POOLS();
     release_in_every_order(false, true);
 }
 

@@ -23,14 +23,21 @@ static cucore_process_state state_of(int pid) {
     return state;
 }
 
+/* No attribute tells, so this asks about a process that does not exist. */
+static void needs_checkpoints(void) {
+    cucore_process_state state;
+    NEEDS_DRIVER(13000);
+    if (cucore_process_get_state(INT32_MAX, &state) == CUCORE_ERROR_UNSUPPORTED)
+        SKIP("needs a system that has checkpoints");
+}
+
 TEST(a_checkpoint_goes_through_its_states_in_turn) {
     cucore_device_info info;
     cucore_device_remap same;
-    int version, devices, thread;
-    NEEDS_DEVICE();
-    CHECK_OK(cucore_driver_version(&version));
+    int devices, thread;
+    needs_checkpoints();
     CHECK_OK(cucore_device_count(&devices));
-    if (version < 13000 || devices != 1) SKIP("needs CUDA 13.0 and a single device");
+    if (devices != 1) SKIP("needs a single device");
     CHECK_OK(cucore_device_get_info(0, &info));
     memcpy(same.from, info.uuid, sizeof same.from);
     memcpy(same.to, info.uuid, sizeof same.to);
@@ -63,6 +70,7 @@ TEST(failed_checkpoint_steps_say_why_and_change_nothing) {
     cucore_process_state state;
     int pid = (int)harness_os_process_id();
     NEEDS_SIM();
+    needs_checkpoints();
     CHECK_INVALID(cucore_process_lock(0, 0), "0 is no process id");
     CHECK_FAILS(cucore_process_get_state(INT32_MAX, &state), CUCORE_ERROR_DRIVER, "must exist");
     CHECK_OK(cucore_process_lock(pid, 0));

@@ -203,7 +203,7 @@ TEST_ISOLATED(work_queues_are_configured, "SIM_DRIVER_VERSION=13010") {
     cucore_release(context);
 }
 
-TEST(work_queues_name_the_driver_that_they_need) {
+TEST_ISOLATED(work_queues_name_the_driver_that_they_need, "SIM_DRIVER_VERSION=13000") {
     cucore_green_options options = {.work_queues = {.balanced = true}};
     cucore_work_queues queues;
     cucore_context *context;

@@ -128,6 +128,7 @@ TEST(a_tensor_map_names_each_rule_that_a_box_or_option_breaks) {
 }
 
 TEST(a_tensor_map_at_the_limits_is_accepted) {
+    NEEDS_SHARED_BYTES(227 * KIB);
     start(false);
     const cucore_dtype dtypes[] = {CUCORE_BOOL,    CUCORE_INT16,    CUCORE_UINT32,
                                    CUCORE_INT64,   CUCORE_FLOAT16,  CUCORE_BFLOAT16,
@@ -158,6 +159,7 @@ TEST(a_tensor_map_names_the_device_that_it_needs) {
     const cucore_im2col wide = {{0, -1}, .channels = 16, .mode = CUCORE_IM2COL_WIDE_128};
     NEEDS_SIM();
     start(false);
+    sim()->set_attribute(0, DRV_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 9);
     CHECK_UNSUPPORTED(tiled(over(CUCORE_FLOAT4_E2M1FN, SHAPE(64)), BOX(32), NULL), "sm_100");
     sim()->set_attribute(0, DRV_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 8);
     CHECK_UNSUPPORTED(tiled(over(CUCORE_INT32, SHAPE(64)), BOX(32), NULL), "sm_90 or later");

@@ -230,6 +230,7 @@ TEST(a_buffer_knows_of_its_work_on_every_stream) {
 }
 
 TEST(a_buffer_whose_work_is_not_all_recorded_is_not_asked) {
+    NEEDS_DRIVER(12020);
     scene s = scene_open();
     cucore_buffer *buffer =
         rig_keep(&s.rig, buffer_from(rig_mr(&s.rig, PLAIN_PINNED), SMALL, NULL));
@@ -306,6 +307,7 @@ static void check_packed_batch(bool warms_up) {
 }
 
 TEST(a_batch_packs_its_small_copies_of_ordinary_memory_and_loads_no_kernel) {
+    NEEDS_DRIVER(13000);
     check_packed_batch(false);
 }
 
@@ -314,6 +316,7 @@ TEST(a_batch_packs_them_for_one_kernel_after_a_warm_up) {
 }
 
 TEST(a_buffer_that_an_input_had_is_not_asked_while_its_launch_is_pending) {
+    NEEDS_DRIVER(12020);
     scene s = scene_open();
     cucore_mr *pinned = rig_mr(&s.rig, PLAIN_PINNED);
     cucore_buffer *first = rig_keep(&s.rig, buffer_from(pinned, SMALL, NULL));

@@ -50,8 +50,8 @@ harness_child harness_start_helper(const char *name, const char *environment);
 #define NEEDS_REAL_GPU() (!sim() && raw_has_device() ? (void)0 : SKIP("needs a real GPU"))
 #define NEEDS_DEVICE() (raw_has_device() ? (void)0 : SKIP("needs a device, real or simulated"))
 /* The name is that of an attribute of device 0, without DRV_DEVICE_ATTRIBUTE_. */
-#define NEEDS_ATTRIBUTE(name) \
-    (NEEDS_DEVICE(), raw_attribute(DRV_DEVICE_ATTRIBUTE_##name) ? (void)0 : SKIP("needs " #name))
+#define DEVICE_HAS(name) (raw_attribute(DRV_DEVICE_ATTRIBUTE_##name) != 0)
+#define NEEDS_ATTRIBUTE(name) (NEEDS_DEVICE(), DEVICE_HAS(name) ? (void)0 : SKIP("needs " #name))
 #define NEEDS_POOLS() NEEDS_ATTRIBUTE(MEMORY_POOLS_SUPPORTED)
 #define NEEDS_DRIVER(version) \
     (NEEDS_DEVICE(), raw_driver_version() >= (version) ? (void)0 : SKIP("needs driver " #version))

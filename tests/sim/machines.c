@@ -150,6 +150,7 @@ static const struct setting windows[] = {
     LACKS(MEMPOOL_SUPPORTED_HANDLE_TYPES),
     LACKS(HOST_NUMA_MEMORY_POOLS_SUPPORTED),
     LACKS(HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED),
+    LACKS(HOST_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED),
     HAS(HOST_NUMA_ID, -1),
     END,
 };
@@ -201,7 +202,7 @@ static const struct machine machines[] = {
     {"wsl2",              1,   13000, GIB(24), rtx_4090, wsl2, NO_CHECKPOINTS},
     {"wddm",              1,   13000, GIB(24), rtx_4090, windows, NO_CHECKPOINTS | HAS_LUID},
     {"pascal",            1,   12000, GIB(8),  gtx_1080, linux_without_pools, 0},
-    {"jetson",            1,   12060, GIB(32), orin,     tegra, NO_PLAIN_MEMORY_IPC},
+    {"jetson",            1,   12090, GIB(32), orin,     tegra, NO_PLAIN_MEMORY_IPC},
     {"blackwell",         1,   13050, GIB(32), rtx_5090, NULL, 0},
 };
 /* clang-format on */

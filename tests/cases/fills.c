@@ -58,7 +58,8 @@ TEST(patterns_that_repeat_within_themselves_or_nearly_do_are_kept) {
     rig_close(&r);
 }
 
-TEST(a_wide_zero_is_set_by_one_driver_call) {
+/* On other machines the library may first have to ask about the context or the address. */
+TEST_ISOLATED(a_wide_zero_is_set_by_one_driver_call, "SIM_MACHINE=h100") {
     NEEDS_SIM();
     rig r = rig_open();
     cucore_buffer *buffer = rig_buffer(&r, AREA);

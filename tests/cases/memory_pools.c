@@ -216,7 +216,7 @@ TEST(pinned_pools_are_refused_only_where_the_driver_says_no) {
     fill_by_kernel(&r, rig_buffer_of(&r, PINNED_POOL, SMALL), 1);
     set_host_pool_support(0, 1);
     fill_by_kernel(&r, rig_buffer_of(&r, PINNED_POOL, SMALL), 1);
-    if (system_has(SHARED_PINNED_POOL))
+    if (driver_has(SHARED_DEVICE_POOL))
         CHECK_UNSUPPORTED(create_mr(r.context, SHARED_PINNED_POOL, &mr), "IPC or NUMA nodes");
     set_host_pool_support(0, 0);
     CHECK_UNSUPPORTED(create_mr(r.context, PINNED_POOL, &mr), "does not support pinned pools");

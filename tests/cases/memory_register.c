@@ -15,6 +15,7 @@ static cucore_buffer *registered(const rig *r, void *memory, size_t size,
 }
 
 TEST(registered_memory_outlives_its_work_and_is_unpinned_before_its_owner_goes) {
+    NEEDS_ATTRIBUTE(CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM);
     scene s = scene_open();
     counting_owner owner = {0};
     unsigned *memory = rig_memory(&s.rig, CUCORE_MEMORY_HOST, SMALL);

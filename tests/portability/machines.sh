@@ -16,6 +16,9 @@ sharing='ipc_descriptors.c ipc_imports.c ipc_without_descriptors.c system_checkp
 # A selection also matches the files whose names end in it, and these are about something else.
 namesakes='--exclude core_graph_copies.c --exclude waits_code.c'
 
+# These repeat one thing thousands of times, and the default profile runs them.
+slow='--exclude large_random_layouts --exclude _survives_each --exclude _survive_each'
+
 # run_on MACHINE FILES [VARIABLE=VALUE...]
 # The lists are split into words on purpose.
 # shellcheck disable=SC2086
@@ -35,14 +38,13 @@ run_with_cuda_12() {
         CUDA_CORE_NVVM="$wheels/cuda_nvcc"
 }
 
-# These repeat one thing thousands of times, and the default profile runs them.
-slow='--exclude large_random_layouts --exclude _survives_each --exclude _survive_each'
-
 run_on two-gpus "$devices $copies $memory"
 run_on two-gpus-no-peers "$devices $copies"
 run_on wsl2 "$memory $copies $sharing $launches"
 run_on wddm "$memory $copies $sharing"
 run_with_cuda_12 cuda-12.0 pascal "$memory $copies $launches safety_order.c system_green.c"
-run_with_cuda_12 cuda-12.9 jetson "$memory $copies $sharing $launches system_green.c"
+run_with_cuda_12 cuda-12.9 jetson "$memory $copies $sharing $launches"
 run_on blackwell "$launches $code tensor_copies.c system_green.c"
+# A Jetson has too few SMs for these cases, which a CUDA 12 driver's green streams can affect.
+run_on h100 system_green.c SIM_DRIVER_VERSION=12090
 finish

@@ -1,7 +1,9 @@
-/* The DLPack 1.3 ABI, as declared by the cuda_core.h project. MIT licence.
+/* The DLPack 1.4 ABI, as declared by the cuda_core.h project. MIT licence.
  *
  * It has the names and the include guard of the DLPack project's own dlpack.h, against which our
- * tests check it, so a program may use either. cuda_core.h needs neither. */
+ * tests check it, so a program may use either. The one that is included first counts, so to use a
+ * later version, include that before this header or the Python adapter. cuda_core.h needs neither.
+ */
 #ifndef DLPACK_DLPACK_H_
 #define DLPACK_DLPACK_H_
 
@@ -9,7 +11,7 @@
 #include <stdint.h>
 
 #define DLPACK_MAJOR_VERSION 1 /* a tensor of another major version may only be deleted */
-#define DLPACK_MINOR_VERSION 3
+#define DLPACK_MINOR_VERSION 4
 
 #ifdef __cplusplus
 #define DLPACK_EXTERN_C extern "C"
@@ -53,7 +55,10 @@ typedef enum {
     kDLWebGPU = 15,
     kDLHexagon = 16,
     kDLMAIA = 17,
-    kDLTrn = 18
+    kDLTrn = 18,
+    kDLTPU = 19,
+    kDLTPUHost = 20, /* pinned */
+    kDLAscend = 21
 } DLDeviceType;
 
 typedef struct {
@@ -79,7 +84,8 @@ typedef enum {
     kDLFloat8_e8m0fnu = 14,
     kDLFloat6_e2m3fn = 15,
     kDLFloat6_e3m2fn = 16,
-    kDLFloat4_e2m1fn = 17
+    kDLFloat4_e2m1fn = 17,
+    kDLBcomplex = 18 /* two bfloat16 */
 } DLDataTypeCode;
 
 typedef struct {

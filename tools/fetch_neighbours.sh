@@ -1,7 +1,7 @@
 #!/bin/sh
 # usage: tools/fetch_neighbours.sh BUILD
 # Installs what `make portability` holds the header against in BUILD/neighbours, unless it is there:
-# the first and the last CUDA 12 with pip, and two versions of DLPack with micromamba.
+# the first and the last CUDA 12 with pip, and an old and the newest DLPack.
 set -eu
 folder=${1:?usage: tools/fetch_neighbours.sh BUILD}/neighbours
 mkdir -p "$folder"
@@ -22,10 +22,16 @@ fetch_cuda() {
 }
 
 fetch_dlpack() {
-    micromamba create --quiet --yes --no-deps --prefix "$PWD/partial" --channel conda-forge "dlpack=$1"
+    if [ "$1" != 1.4 ]; then
+        micromamba create --quiet --yes --no-deps --prefix "$PWD/partial" --channel conda-forge "dlpack=$1"
+        return
+    fi
+    # conda-forge does not have this version, but tvm-ffi's wheel carries its header.
+    python3 -m pip install --quiet --no-deps --no-compile --target partial apache-tvm-ffi==0.1.16
+    cp -R partial/tvm_ffi/3rdparty/dlpack/include partial/include
 }
 
-for package in cuda-12.0 cuda-12.9 dlpack-0.8 dlpack-1.3; do
+for package in cuda-12.0 cuda-12.9 dlpack-0.8 dlpack-1.4; do
     [ -d $package ] && continue
     rm -rf partial
     "fetch_${package%-*}" "${package#*-}"

@@ -15,7 +15,8 @@ static const struct {
                               {"float8_e4m3fn", 8, 0},  {"float8_e4m3fnuz", 8, 0},
                               {"float8_e5m2", 8, 0},    {"float8_e5m2fnuz", 8, 0},
                               {"float8_e8m0fnu", 8, 0}, {"float6_e2m3fn", 6, 0},
-                              {"float6_e3m2fn", 6, 0},  {"float4_e2m1fn", 4, 0}};
+                              {"float6_e3m2fn", 6, 0},  {"float4_e2m1fn", 4, 0},
+                              {"bcomplex", 0, 0}};
 
 CUDA_CORE_API const char *cucore_dtype_name(cucore_dtype dtype, char name[CUCORE_DTYPE_NAME_SIZE]) {
     if (!name) return "";

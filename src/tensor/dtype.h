@@ -27,7 +27,8 @@ typedef enum cucore_dtype_code {
     CUCORE_DTYPE_FLOAT8_E8M0FNU,
     CUCORE_DTYPE_FLOAT6_E2M3FN,
     CUCORE_DTYPE_FLOAT6_E3M2FN,
-    CUCORE_DTYPE_FLOAT4_E2M1FN
+    CUCORE_DTYPE_FLOAT4_E2M1FN,
+    CUCORE_DTYPE_BCOMPLEX /* a complex number whose parts are bfloat16 */
 } cucore_dtype_code;
 
 static inline cucore_dtype cucore_dtype_of(uint8_t code, uint8_t bits, uint16_t lanes) {
@@ -53,6 +54,7 @@ static inline cucore_dtype cucore_dtype_of(uint8_t code, uint8_t bits, uint16_t 
 #define CUCORE_COMPLEX32 cucore_dtype_of(CUCORE_DTYPE_COMPLEX, 32, 1)
 #define CUCORE_COMPLEX64 cucore_dtype_of(CUCORE_DTYPE_COMPLEX, 64, 1)
 #define CUCORE_COMPLEX128 cucore_dtype_of(CUCORE_DTYPE_COMPLEX, 128, 1)
+#define CUCORE_BCOMPLEX32 cucore_dtype_of(CUCORE_DTYPE_BCOMPLEX, 32, 1)
 #define CUCORE_HANDLE64 cucore_dtype_of(CUCORE_DTYPE_HANDLE, 64, 1)
 #define CUCORE_FLOAT8_E3M4 cucore_dtype_of(CUCORE_DTYPE_FLOAT8_E3M4, 8, 1)
 #define CUCORE_FLOAT8_E4M3 cucore_dtype_of(CUCORE_DTYPE_FLOAT8_E4M3, 8, 1)
@@ -90,6 +92,7 @@ static inline bool cucore_dtype_is_known(cucore_dtype dtype) {
     case CUCORE_DTYPE_HANDLE: return bits && bits % 8 == 0;
     case CUCORE_DTYPE_BFLOAT: return bits == 16;
     case CUCORE_DTYPE_COMPLEX: return power_of_two && bits >= 32;
+    case CUCORE_DTYPE_BCOMPLEX: return bits == 32;
     case CUCORE_DTYPE_FLOAT6_E2M3FN:
     case CUCORE_DTYPE_FLOAT6_E3M2FN: return bits == 6;
     case CUCORE_DTYPE_FLOAT4_E2M1FN: return bits == 4;

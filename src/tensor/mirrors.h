@@ -7,7 +7,7 @@
  * memcpy, and never reached by a cast, through which an optimiser may read stale data. */
 
 /* The version of DLPack that these structs mirror, and that exported tensors carry. */
-enum { CUCOREI_DLPACK_MAJOR_VERSION = 1, CUCOREI_DLPACK_MINOR_VERSION = 3 };
+enum { CUCOREI_DLPACK_MAJOR_VERSION = 1, CUCOREI_DLPACK_MINOR_VERSION = 4 };
 
 enum {
     CUCOREI_DLPACK_FLAG_BITMASK_READ_ONLY = 1,

@@ -20,10 +20,10 @@ CUCOREI_SHARED const char *cucorei_dims_format(cucorei_dims_text *list, const in
 }
 
 CUCOREI_SHARED cucore_status cucorei_location_refuse_kind(int32_t type) {
-    static const char *const names[] = {NULL,     NULL,        NULL,        NULL,      "OpenCL",
-                                        NULL,     NULL,        "Vulkan",    "Metal",   "VPI",
-                                        "ROCm",   "ROCm host", "extension", NULL,      "oneAPI",
-                                        "WebGPU", "Hexagon",   "MAIA",      "Trainium"};
+    static const char *const names[] = {
+        NULL,      NULL,   NULL,       NULL,        "OpenCL",    NULL,    NULL,     "Vulkan",
+        "Metal",   "VPI",  "ROCm",     "ROCm host", "extension", NULL,    "oneAPI", "WebGPU",
+        "Hexagon", "MAIA", "Trainium", "TPU",       "TPU host",  "Ascend"};
     const char *name = type >= 0 && type < (int32_t)CUCOREI_COUNT(names) ? names[type] : NULL;
     return CUCOREI_UNSUPPORTED("device type %d (%s) is not host, device, pinned or managed memory",
                                (int)type, name ? name : "unknown");

@@ -29,6 +29,7 @@ TEST(ordinary_dtypes_have_dlpacks_codes_and_their_names) {
     check_dtype(CUCORE_COMPLEX32, "complex32", kDLComplex, 32);
     check_dtype(CUCORE_COMPLEX64, "complex64", kDLComplex, 64);
     check_dtype(CUCORE_COMPLEX128, "complex128", kDLComplex, 128);
+    check_dtype(CUCORE_BCOMPLEX32, "bcomplex32", kDLBcomplex, 32);
     check_dtype(CUCORE_HANDLE64, "handle64", kDLOpaqueHandle, 64);
     check_dtype(cucore_dtype_of(CUCORE_DTYPE_FLOAT, 32, 4), "float32_x4", kDLFloat, 128);
 }
@@ -86,15 +87,15 @@ TEST(every_known_dtype_survives_dlpack_and_its_name) {
         for (; dtype.lanes <= 2; dtype.lanes++) check_round_trip(dtype, dtype.lanes == 2);
         known++;
     }
-    /* Integers, floats, handles, bfloat16, complex numbers, and those of one width. */
-    CHECK_EQ(known, 2 * 8 + 4 + 31 + 1 + 3 + 12);
+    /* Integers, floats, handles, bfloat16, complex numbers, bcomplex32, and those of one width. */
+    CHECK_EQ(known, 2 * 8 + 4 + 31 + 1 + 3 + 1 + 12);
 }
 
 TEST(unknown_dtypes_are_refused_by_their_numbers) {
     const cucore_dtype unknown[] = {
-        {kDLInt, 0, 1},     {kDLInt, 24, 1},          {kDLInt, 8, 0},
-        {kDLFloat, 8, 1},   {kDLBool, 1, 1},          {kDLBfloat, 32, 1},
-        {kDLComplex, 8, 1}, {kDLFloat4_e2m1fn, 8, 1}, {18, 8, 1}};
+        {kDLInt, 0, 1},       {kDLInt, 24, 1},    {kDLInt, 8, 0},     {kDLFloat, 8, 1},
+        {kDLBool, 1, 1},      {kDLBfloat, 32, 1}, {kDLComplex, 8, 1}, {kDLFloat4_e2m1fn, 8, 1},
+        {kDLBcomplex, 64, 1}, {19, 8, 1}};
     char name[CUCORE_DTYPE_NAME_SIZE];
     cucore_view view;
     for (size_t i = 0; i < LENGTH(unknown); i++)

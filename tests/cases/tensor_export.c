@@ -38,7 +38,7 @@ static void check_version(const cucore_dlpack_request *request, bool legacy) {
     check_says_numbers(inside(tensor));
     CHECK_EQ(tensor.legacy != NULL, legacy);
     if (tensor.versioned) {
-        CHECK(tensor.versioned->version.major == 1 && tensor.versioned->version.minor == 3);
+        CHECK(tensor.versioned->version.major == 1 && tensor.versioned->version.minor == 4);
         CHECK_EQ(tensor.versioned->flags, 0);
     }
     cucore_dlpack_discard(&tensor);

@@ -150,8 +150,14 @@ TEST(the_four_device_types_are_taken_and_others_refused_by_name) {
     check_refusals(&foreign, CUCORE_ERROR_UNSUPPORTED, "device type 10 (ROCm)");
     foreign.described.device = (DLDevice){kDLTrn, 0};
     check_refusals(&foreign, CUCORE_ERROR_UNSUPPORTED, "device type 18 (Trainium)");
-    foreign.described.device = (DLDevice){(DLDeviceType)19, 0};
-    check_refusals(&foreign, CUCORE_ERROR_UNSUPPORTED, "device type 19 (unknown)");
+    foreign.described.device = (DLDevice){kDLTPU, 0};
+    check_refusals(&foreign, CUCORE_ERROR_UNSUPPORTED, "device type 19 (TPU)");
+    foreign.described.device = (DLDevice){kDLTPUHost, 0};
+    check_refusals(&foreign, CUCORE_ERROR_UNSUPPORTED, "device type 20 (TPU host)");
+    foreign.described.device = (DLDevice){kDLAscend, 0};
+    check_refusals(&foreign, CUCORE_ERROR_UNSUPPORTED, "device type 21 (Ascend)");
+    foreign.described.device = (DLDevice){(DLDeviceType)22, 0};
+    check_refusals(&foreign, CUCORE_ERROR_UNSUPPORTED, "device type 22 (unknown)");
     foreign.described.device = (DLDevice){kDLCUDA, -1};
     check_refusals(&foreign, CUCORE_ERROR_INVALID_ARGUMENT, "negative device");
 }

@@ -178,7 +178,7 @@ TEST(a_request_names_our_version_and_no_stream_for_host_memory) {
     framework_open(&object, words, ON_HOST);
     framework_limit(&object, true);
     cucore_dlpack_request request = request_for(&object, WITH(.unordered = true));
-    CHECK(!request.legacy && request.max_major == 1 && request.max_minor == 3);
+    CHECK(!request.legacy && request.max_major == 1 && request.max_minor == 4);
     CHECK(!request.stream && request.copy == CUCORE_COPY_IF_NEEDED && !request.location.kind);
     request =
         request_for(&object, WITH(.copy = CUCORE_COPY_NEVER, .legacy = true, .location = ON_HOST));

@@ -3,8 +3,8 @@
 . tests/checks/lib/check.sh
 upstream=${DLPACK_INCLUDE:-/usr/include}/dlpack/dlpack.h
 
-if [ ! -f "$upstream" ] || ! grep -q 'DLPACK_MINOR_VERSION 3' "$upstream"; then
-    lacking 'upstream dlpack.h' "no DLPack 1.3 in $upstream; set DLPACK_INCLUDE"
+if [ ! -f "$upstream" ] || ! grep -q 'DLPACK_MINOR_VERSION 4' "$upstream"; then
+    lacking 'upstream dlpack.h' "no DLPack 1.4 in $upstream; set DLPACK_INCLUDE"
     finish
 fi
 
@@ -29,7 +29,7 @@ notices() {
 
 describe "$upstream" >"$scratch/theirs" || exit 1
 check 'names, constants, layouts and function types' agrees dlpack/dlpack.h
-notices 's/kDLTrn = 18/kDLTrn = 19/' kDLTrn
+notices 's/kDLTrn = 18/kDLTrn = 22/' kDLTrn
 notices 's/major, minor;/minor, major;/' DLPackVersion.major
 notices 's/py_object, DLTensor/py_object, const DLTensor/' DLPackDLTensorFromPyObjectNoSync
 finish

@@ -41,7 +41,7 @@ for header in cuda.h cuda_runtime.h nvrtc.h; do
 done
 
 converts 'our dlpack.h'
-for package in dlpack-0.8 dlpack-1.3; do
+for package in dlpack-0.8 dlpack-1.4; do
     has_neighbour $package || continue
     # Under another name, since ours is found first as dlpack/dlpack.h.
     beside $package "$CC" dlpack.h -isystem "$neighbour/include/dlpack"

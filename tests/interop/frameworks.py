@@ -41,6 +41,14 @@ def address(tensor):
     return probe.info(tensor)["data"]
 
 
+def upload(host, stream):
+    source = probe.take(host)
+    tensor = probe.empty_like(source, stream)
+    probe.copy(tensor, source, stream)
+    stream.sync()
+    return tensor
+
+
 class Only:
     """Offers one attribute of another object, and hides the rest."""
 
@@ -61,6 +69,23 @@ class OnlyDLPack:
     def __dlpack__(self, **request):
         self.requests.append(request)
         return self.inner.__dlpack__(**request)
+
+
+class OnlyStream(OnlyDLPack):
+    """A producer from before DLPack 1.0."""
+
+    def __dlpack__(self, stream=None):
+        return super().__dlpack__(stream=stream)
+
+
+class NoKeywords(OnlyDLPack):
+    """A producer that cannot be told a stream."""
+
+    def __dlpack__(self):
+        return super().__dlpack__()
+
+
+OLD_PRODUCERS = [OnlyStream, NoKeywords]
 
 
 class NumPy:

@@ -16,7 +16,7 @@ python-modules: $(MODULES)/saxpy.so $(MODULES)/probe.so
 # No framework can use the simulated driver, so it gets only the tests that need none.
 interop: python-modules $(SIM)
 	$(with_modules) LD_LIBRARY_PATH='$(abspath $(dir $(SIM)))'$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH} \
-	    $(PYTHON) -m pytest -q tests/interop/test_device.py
+	    $(PYTHON) -m pytest -q tests/interop/test_device.py tests/interop/test_table.py
 	$(with_modules) $(PYTHON) -m pytest -q tests/interop $(INTEROP)
 
 # The modules that are timed are release builds, in a folder of their own.

@@ -215,6 +215,138 @@ FUNCTION(copy_into) {
         cucore_view_copy(stream, &as_tensor(target)->view, &as_tensor(source)->view));
 }
 
+/* ---- A tensor type that offers the exchange table ----
+ *
+ * It is a subtype, so that plain tensors go on testing __dlpack__. */
+
+static PyTypeObject table_tensor_type;
+static cucore_stream *table_stream;
+
+static cucore_view *table_tensor_get_view(PyObject *object, cucore_stream **stream) {
+    if (!PyObject_TypeCheck(object, &tensor_type)) {
+        PyErr_SetString(PyExc_TypeError, "expected a Tensor");
+        return NULL;
+    }
+    *stream = as_tensor(object)->stream;
+    return &as_tensor(object)->view;
+}
+
+static PyObject *table_tensor_of_type(PyTypeObject *type, const cucore_view *view,
+                                      cucore_stream *stream) {
+    PyObject *self = type->tp_alloc(type, 0);
+    if (!self) return NULL;
+    as_tensor(self)->view = *view;
+    as_tensor(self)->stream = stream;
+    cucore_retain(view->buffer);
+    cucore_retain(stream);
+    return self;
+}
+
+static PyObject *table_tensor_create(const cucore_view *view, cucore_stream *stream) {
+    return table_tensor_of_type(&table_tensor_type, view, stream);
+}
+
+static PyObject *table_tensor_new(PyTypeObject *type, PyObject *args,
+                                  PyObject *Py_UNUSED(keywords)) {
+    PyObject *source;
+    if (!PyArg_ParseTuple(args, "O!", &tensor_type, &source)) return NULL;
+    return table_tensor_of_type(type, &as_tensor(source)->view, as_tensor(source)->stream);
+}
+
+/* A subclass that is written in Python must be freed by its own tp_free. */
+static void table_tensor_dealloc(PyObject *self) {
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    cucore_release(as_tensor(self)->view.buffer);
+    cucore_release(as_tensor(self)->stream);
+    PyErr_Restore(type, value, traceback);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyTypeObject table_tensor_type = {
+    .ob_base = {.ob_base = {.ob_refcnt = 1}},
+    .tp_name = "probe.TableTensor",
+    .tp_basicsize = sizeof(tensor),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+    .tp_base = &tensor_type,
+    .tp_new = table_tensor_new,
+    .tp_dealloc = table_tensor_dealloc,
+};
+
+static cucore_stream *get_table_stream(int Py_UNUSED(device)) {
+    return table_stream;
+}
+
+static const cucore_python_exchange table_functions = {table_tensor_get_view, table_tensor_create,
+                                                       get_table_stream};
+
+FUNCTION(set_table_stream) {
+    cucore_stream *stream;
+    if (!PyArg_ParseTuple(args, "O&", optional_stream, &stream)) return NULL;
+    cucore_retain(stream);
+    cucore_release(table_stream);
+    table_stream = stream;
+    Py_RETURN_NONE;
+}
+
+/* Offers the table on a type, with the named function left out. */
+FUNCTION(offer_exchange) {
+    cucore_python_exchange exchange = table_functions;
+    PyTypeObject *type;
+    const char *without = "";
+    if (!PyArg_ParseTuple(args, "O!|s", &PyType_Type, &type, &without)) return NULL;
+    if (strcmp(without, "get_view") == 0) exchange.get_view = NULL;
+    if (strcmp(without, "create") == 0) exchange.create = NULL;
+    if (strcmp(without, "current_stream") == 0) exchange.current_stream = NULL;
+    if (cucore_python_offer_exchange(type, &exchange) < 0) return NULL;
+    Py_RETURN_NONE;
+}
+
+/* Gives a capsule's versioned tensor to the table of an object, and returns what that makes. */
+FUNCTION(give_to_table) {
+    PyObject *capsule, *owner;
+    cucore_protocols offered;
+    cucore_dlpack taken;
+    void *result = NULL;
+    if (!PyArg_ParseTuple(args, "OO!", &capsule, &table_tensor_type, &owner)) return NULL;
+    cucore_status status = cucore_python_get_protocols(owner, &offered);
+    if (!status) status = cucore_python_capsule_to_dlpack(capsule, &taken);
+    if (status) return cucore_python_raise(status);
+    if (offered.dlpack_exchange->managed_tensor_to_py_object_no_sync(taken.versioned, &result))
+        return NULL;
+    return result;
+}
+
+static void raise_allocators_error(void *Py_UNUSED(context), const char *kind,
+                                   const char *message) {
+    PyErr_Format(PyExc_RuntimeError, "%s: %s", kind, message);
+}
+
+/* Has the table of an object allocate a vector of bytes, and returns it in a capsule. */
+FUNCTION(allocate_by_table) {
+    DLTensor prototype = {.ndim = 1, .dtype = {kDLUInt, 8, 1}};
+    cucore_dlpack made = {NULL, NULL};
+    cucore_protocols offered;
+    PyObject *owner;
+    long long length;
+    int kind;
+    if (!PyArg_ParseTuple(args, "O!(ii)L", &table_tensor_type, &owner, &kind,
+                          &prototype.device.device_id, &length))
+        return NULL;
+    prototype.device.device_type = (DLDeviceType)kind;
+    prototype.shape = &(int64_t){length};
+    cucore_status status = cucore_python_get_protocols(owner, &offered);
+    if (status) return cucore_python_raise(status);
+    if (offered.dlpack_exchange->managed_tensor_allocator(&prototype, &made.versioned, NULL,
+                                                          raise_allocators_error))
+        return NULL;
+    return cucore_python_capsule_from_dlpack(&made);
+}
+
+static PyObject *empty_capsule(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
+    return cucore_python_capsule_from_dlpack(&(cucore_dlpack){NULL, NULL});
+}
+
 /* ---- Looking ---- */
 
 static PyObject *tuple_of(const int64_t *values, int count) {
@@ -439,6 +571,11 @@ static PyMethodDef functions[] = {
     {"wrap", wrap, METH_VARARGS, NULL},
     {"empty_like", empty_like, METH_VARARGS, NULL},
     {"copy", copy_into, METH_VARARGS, NULL},
+    {"set_table_stream", set_table_stream, METH_VARARGS, "Sets TableTensor's current stream."},
+    {"offer_exchange", offer_exchange, METH_VARARGS, NULL},
+    {"give_to_table", give_to_table, METH_VARARGS, NULL},
+    {"allocate_by_table", allocate_by_table, METH_VARARGS, NULL},
+    {"empty_capsule", empty_capsule, METH_NOARGS, "Tries to make a capsule of no tensor."},
     {"info", info, METH_VARARGS, NULL},
     {"offers", offers, METH_O, NULL},
     {"settle", settle, METH_NOARGS, NULL},
@@ -463,5 +600,8 @@ PyMODINIT_FUNC PyInit_probe(void) {
     if (PyType_Ready(&tensor_type) < 0 || PyType_Ready(&stream_type) < 0) return NULL;
     cucore_status status = cucore_init(&(cucore_config){.on_shortage = call_shortage_handler});
     if (status) return cucore_python_raise(status);
-    return PyModule_Create(&definition);
+    if (cucore_python_offer_exchange(&table_tensor_type, &table_functions) < 0) return NULL;
+    PyObject *module = PyModule_Create(&definition);
+    if (module && PyModule_AddType(module, &table_tensor_type) < 0) Py_CLEAR(module);
+    return module;
 }

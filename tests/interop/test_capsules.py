@@ -130,3 +130,24 @@ def test_a_tensor_moves_from_one_capsule_to_another():
     assert address(probe.take(second)) == array.ctypes.data
     with pytest.raises(Exception, match="taken|consumed"):
         probe.repack(first)
+
+
+@pytest.mark.parametrize("caught", [ValueError, BufferError])
+def test_refusal_of_a_capsule_is_caught_as_either_exception(caught):
+    capsule = np.arange(4).__dlpack__()
+    with pytest.raises(caught, match="cannot negotiate"):
+        probe.take(capsule, copy=True)
+    probe.take(capsule)
+    with pytest.raises(caught, match="consumed already"):
+        probe.take(capsule)
+    with pytest.raises(caught, match="expected a capsule named"):
+        probe.take(np.arange(4).__array_struct__)
+    with pytest.raises(caught, match="exactly one untaken tensor"):
+        probe.empty_capsule()
+
+
+@pytest.mark.parametrize("number", [-1, 1, 2])
+def test_stream_is_ignored_for_host_memory(number):
+    array = np.arange(4)
+    capsule = probe.take(array).__dlpack__(stream=number)
+    assert address(probe.take(capsule)) == array.ctypes.data

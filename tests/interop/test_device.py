@@ -1,22 +1,27 @@
 """Device memory and streams with no framework, so the simulated driver can run these too."""
 
+import functools
+import types
 import weakref
 
 import numpy as np
 import probe
 import pytest
-from frameworks import DEVICE, HOST, PINNED, Only, OnlyDLPack, address, settled, to_host
+from frameworks import (
+    DEVICE,
+    HOST,
+    OLD_PRODUCERS,
+    PINNED,
+    Only,
+    OnlyDLPack,
+    address,
+    settled,
+    to_host,
+    upload,
+)
 from saxpy import saxpy
 
 VALUES = np.arange(24, dtype=np.float32).reshape(4, 6)
-
-
-def upload(host, stream):
-    source = probe.take(host)
-    tensor = probe.empty_like(source, stream)
-    probe.copy(tensor, source, stream)
-    stream.sync()
-    return tensor
 
 
 def stream_answering(method):
@@ -136,3 +141,80 @@ def test_example_says_what_is_wrong(stream):
         saxpy(2, upload(np.zeros(3), stream), x)
     with pytest.raises(ValueError, match=r"y.*\[2, 6\]"):
         saxpy(2, x, upload(VALUES[:2], stream))
+
+
+STREAM_METHODS = {
+    "classmethod": lambda pair: stream_answering(classmethod(lambda _: pair)),
+    "staticmethod": lambda pair: stream_answering(staticmethod(lambda: pair)),
+    "partialmethod": lambda pair: stream_answering(
+        functools.partialmethod(lambda _, given: given, pair)
+    ),
+    "instance": lambda pair: types.SimpleNamespace(__cuda_stream__=lambda: pair),
+    "__getattr__": lambda pair: Proxy(stream_answering(lambda _: pair)),
+    "slot": lambda pair: Slotted(lambda: pair),
+}
+
+
+class Proxy:
+    def __init__(self, inner):
+        self.inner = inner
+
+    def __getattr__(self, name):
+        return getattr(self.inner, name)
+
+
+class Slotted:
+    __slots__ = ("__cuda_stream__",)
+
+    def __init__(self, method):
+        self.__cuda_stream__ = method
+
+
+@pytest.mark.parametrize("kind", STREAM_METHODS)
+def test_every_kind_of_stream_method(stream, kind):
+    foreign = STREAM_METHODS[kind](stream.__cuda_stream__())
+    assert probe.offers(foreign)["cuda_stream"]
+    assert probe.stream(foreign).__cuda_stream__() == stream.__cuda_stream__()
+
+
+def test_stream_on_the_instance_of_a_tensor(stream):
+    foreign = OnlyDLPack(VALUES)
+    foreign.__cuda_stream__ = stream.__cuda_stream__
+    assert probe.stream(foreign).__cuda_stream__() == stream.__cuda_stream__()
+
+
+@pytest.mark.usefixtures("stream")
+def test_exception_while_looking_for_a_stream_arrives():
+    with pytest.raises(ZeroDivisionError):
+        probe.stream(stream_answering(property(lambda _: 1 / 0)))
+
+
+@pytest.mark.parametrize("old", OLD_PRODUCERS)
+@pytest.mark.parametrize("copy", [None, True])
+def test_old_producer_that_is_slow_is_followed(stream, old, copy):
+    producer = probe.stream()
+    source, tensor = upload(VALUES, producer), upload(0 * VALUES, producer)
+    result = upload(0 * VALUES, stream)
+    producer.stall()
+    probe.copy(tensor, source, producer)
+    taken = probe.take(old(tensor), stream, copy=copy)
+    probe.copy(result, taken, stream)
+    assert (address(taken) != address(tensor)) == bool(copy)
+    np.testing.assert_array_equal(to_host(result), VALUES)
+
+
+@pytest.mark.parametrize("old", OLD_PRODUCERS)
+@pytest.mark.parametrize("copy", [None, True])
+def test_old_producer_is_moved_to_the_host(stream, old, copy):
+    source, tensor = upload(VALUES, stream), upload(0 * VALUES, stream)
+    stream.stall()
+    probe.copy(tensor, source, stream)
+    taken = probe.take(old(tensor), device=HOST, copy=copy)
+    np.testing.assert_array_equal(np.asarray(taken), VALUES)
+
+
+@pytest.mark.parametrize("location", [DEVICE, PINNED])
+def test_numpy_array_is_moved(stream, location):
+    there = probe.take(VALUES, stream, device=location)
+    assert there.__dlpack_device__() == location
+    np.testing.assert_array_equal(to_host(there), VALUES)

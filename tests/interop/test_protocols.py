@@ -40,12 +40,12 @@ def test_lookup_runs_no_property():
 @pytest.mark.parametrize(
     ("options", "request_sent"),
     [
-        ({}, {"max_version": (1, 3)}),
-        ({"unordered": True}, {"max_version": (1, 3)}),
+        ({}, {"max_version": (1, 4)}),
+        ({"unordered": True}, {"max_version": (1, 4)}),
         ({"legacy": True}, {}),
-        ({"copy": True}, {"max_version": (1, 3), "copy": True}),
-        ({"copy": False}, {"max_version": (1, 3), "copy": False}),
-        ({"device": HOST}, {"max_version": (1, 3), "dl_device": HOST}),
+        ({"copy": True}, {"max_version": (1, 4), "copy": True}),
+        ({"copy": False}, {"max_version": (1, 4), "copy": False}),
+        ({"device": HOST}, {"max_version": (1, 4), "dl_device": HOST}),
     ],
 )
 def test_request_for_host_memory(options, request_sent):
@@ -115,7 +115,7 @@ def test_import_inside_an_import():
     ("change", "error", "message"),
     [
         ({"version": None}, TypeError, "version"),
-        ({"version": 2**32 + 3}, BufferError, "version"),
+        ({"version": 3 - 2**32}, BufferError, "version"),
         ({"shape": [4]}, TypeError, "shape"),
         ({"shape": (1,) * 65}, TypeError, "at most 64"),
         ({"shape": (-1,)}, ValueError, "negative"),
@@ -126,7 +126,17 @@ def test_import_inside_an_import():
         ({"typestr": ">f4"}, BufferError, "endian|order"),
         ({"typestr": "<f4\0"}, BufferError, "typestr"),
         ({"typestr": "<m8[100ns]"}, BufferError, "typestr"),
-        ({"data": b"abcd"}, TypeError, "data"),
+        ({"data": "abcd"}, TypeError, "data"),
+        ({"data": None}, TypeError, "data"),
+        ({"data": (1,)}, TypeError, "data"),
+        ({"data": memoryview(bytes(32))[::2]}, TypeError, "contiguous"),
+        ({"data": bytes(15)}, ValueError, "outside its buffer"),
+        ({"data": bytes(16), "offset": 4}, ValueError, "outside its buffer"),
+        ({"data": bytes(16), "offset": -4}, ValueError, "outside its buffer"),
+        ({"data": bytes(16), "offset": 2**62}, ValueError, "outside its buffer"),
+        ({"data": bytes(16), "offset": "4"}, TypeError, "offset"),
+        ({"data": bytes(32), "offset": 8, "strides": (-4,)}, ValueError, "outside"),
+        ({"data": bytes(16), "shape": (-1,)}, ValueError, "negative"),
         ({"__ref": np.zeros(())}, TypeError, "not a scalar"),
         ({"mask": np.ones(4, bool)}, BufferError, "mask"),
     ],
@@ -145,3 +155,42 @@ def test_host_tensor_has_no_cuda_array_interface():
     tensor = probe.take(np.arange(4))
     assert hasattr(tensor, "__array_interface__")
     assert not hasattr(tensor, "__cuda_array_interface__")
+
+
+BYTES = {"version": 3, "typestr": "|u1", "shape": (4,)}
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ({}, [0, 1, 2, 3]),
+        ({"offset": 2}, [2, 3, 4, 5]),
+        ({"offset": 3, "strides": (-1,)}, [3, 2, 1, 0]),
+        ({"offset": 6, "shape": (0,)}, []),
+    ],
+)
+@pytest.mark.parametrize("kind", [bytes, bytearray])
+def test_data_as_a_buffer_object(kind, change, expected):
+    # Only the import keeps this buffer alive.
+    getter = property(lambda _: BYTES | change | {"data": kind(range(6))})
+    tensor = probe.take(instance_with(__array_interface__=getter))
+    assert probe.info(tensor)["read_only"] == (kind is bytes)
+    assert np.asarray(tensor).tolist() == expected
+
+
+@pytest.mark.parametrize("data", [{}, {"data": None}])
+def test_object_that_is_its_own_buffer_is_held_in_place(data):
+    array = type("Bytes", (bytearray,), {"__array_interface__": BYTES | data})(4)
+    tensor = probe.take(array)
+    array[1] = 7
+    assert np.asarray(tensor).tolist() == [0, 7, 0, 0]
+    with pytest.raises(BufferError):
+        array.append(0)
+    del tensor
+    array.append(0)
+    assert len(array) == 5
+
+
+def test_cuda_array_interface_takes_no_buffer_object():
+    with pytest.raises(TypeError, match="data must be a tuple"):
+        probe.take(instance_with(__cuda_array_interface__=BYTES | {"data": bytes(4)}))

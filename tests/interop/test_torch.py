@@ -37,6 +37,33 @@ def test_lazily_conjugated_tensor_is_not_misread(torch):
     assert to_host(probe.take(array.resolve_conj())).tolist() == [1 - 2j]
 
 
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_lazily_negated_tensor_is_not_misread(torch, device):
+    array = torch.tensor([1 + 2j, 3 + 4j], device=device).conj().imag
+    assert array.is_neg()
+    for options in ({}, {"legacy": True}):
+        with pytest.raises(BufferError, match="negated"):
+            probe.take(array, **options)
+    assert to_host(probe.take(array, copy=True)).tolist() == [-2, -4]
+    assert to_host(probe.take(array.resolve_neg())).tolist() == [-2, -4]
+
+
+def test_tensor_that_requires_a_gradient_is_refused_by_pytorch(torch):
+    array = torch.ones(2, device="cuda", requires_grad=True)
+    with pytest.raises((BufferError, RuntimeError), match="require gradient"):
+        probe.take(array)
+    assert address(probe.take(array.detach())) == array.data_ptr()
+
+
+def test_subclass_with_its_own_dlpack_is_asked(torch):
+    class Guarded(torch.Tensor):
+        def __dlpack__(self, **request):
+            raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        probe.take(torch.ones(2, device="cuda").as_subclass(Guarded))
+
+
 def test_host_and_pinned_memory(torch):
     array = torch.arange(4)
     assert probe.take(array).__dlpack_device__() == HOST

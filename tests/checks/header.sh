@@ -40,6 +40,18 @@ write_unit '#define CUDA_CORE_STATIC' "$implement" cuda_core.h
 c11 -c tests/implementation.c -o "$scratch/implementation.o"
 check 'CUDA_CORE_STATIC' build_and_run c11 "$scratch/main.c" "$scratch/implementation.o"
 
+# With its own CUDA_CORE_API, C++ must still link to an implementation that was built as C.
+if has_cxx; then
+    for linkage in '__attribute__((visibility("default")))' extern 'extern "C"' \
+        'extern "C" __attribute__((visibility("default")))'; do
+        write_unit "#define CUDA_CORE_API $linkage" cuda_core.h
+        check "CUDA_CORE_API as $linkage" \
+            build_and_run cxx11 "$scratch/main.c" -x none "$scratch/implementation.o"
+    done
+    write_unit '#define CUDA_CORE_API static' "$implement" cuda_core.h
+    check 'CUDA_CORE_API as static' cxx11 -Wno-unused-function -fsyntax-only "$scratch/main.c"
+fi
+
 # A program that has not included <unistd.h> or its like may use their names for itself.
 write_unit "$implement" cuda_core.h
 echo 'int pause, link, sync, lseek, creat, sem_init;' >>"$scratch/main.c"

@@ -158,7 +158,7 @@ CUCOREI_SHARED cucore_status cucorei_build_use_tool(cucorei_build *build, cucore
     cucorei_probe probe = cucorei_probe_take(path, name, &unread);
     /* If the file has changed since loading, the probe does not describe the tool that runs. */
     const cucorei_hash *loaded = &cucorei_tools[name].stamp;
-    if (probe.kind != name || memcmp(&probe.value, loaded, sizeof *loaded) != 0)
+    if (probe.kind != (uint64_t)name || memcmp(&probe.value, loaded, sizeof *loaded) != 0)
         cucorei_build_forgo_cache(build, "\"%s\" has changed since it was loaded", path);
     cucorei_build_add_probe(build, probe, path);
     return CUCORE_OK;

@@ -161,6 +161,7 @@ $(SIM) $(SIM_NVML) $(SIM_CUPTI):
 	$(COMPILE) -shared $^ -o $@ $(LIBS)
 
 include examples/examples.mk
+include packaging/library.mk
 include packaging/packaging.mk
 include tests/bench/traces.mk
 include tests/fuzz/fuzz.mk

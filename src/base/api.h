@@ -30,6 +30,15 @@
 #define CUDA_CORE_API extern
 #endif
 
+/* Marks the small public functions that this header defines. Other languages cannot call an inline
+ * function, so CUDA_CORE_EXPORT_INLINE has the implementation export them like the rest. They stay
+ * inline in every other file. */
+#if defined(CUDA_CORE_EXPORT_INLINE) && defined(CUDA_CORE_IMPLEMENTATION)
+#define CUCOREI_API_INLINE CUDA_CORE_API
+#else
+#define CUCOREI_API_INLINE static inline
+#endif
+
 /* The graphics layer is built on the tensor layer's views, so it is left out with that layer. */
 #if defined(CUDA_CORE_NO_TENSOR) && !defined(CUDA_CORE_NO_GRAPHICS)
 #define CUDA_CORE_NO_GRAPHICS

@@ -58,7 +58,7 @@ typedef struct cucore_args {
     const struct cucore_arg *items;
 } cucore_args;
 
-static inline cucore_args cucore_args_of(size_t count, const cucore_arg *items) {
+CUCOREI_API_INLINE cucore_args cucore_args_of(size_t count, const cucore_arg *items) {
     cucore_args args = {count, items};
     return args;
 }
@@ -73,22 +73,22 @@ static inline cucore_arg cucorei_arg(cucore_arg_kind kind, const volatile void *
 }
 
 /* Passes a value of any type. The bytes are read during the call that launches the kernel. */
-static inline cucore_arg cucore_arg_bytes(const void *value, size_t size) {
+CUCOREI_API_INLINE cucore_arg cucore_arg_bytes(const void *value, size_t size) {
     return cucorei_arg(CUCORE_ARG_BYTES, value, size, NULL);
 }
 #define CUCORE_BY_VALUE(...) cucore_arg_bytes(&(__VA_ARGS__), sizeof(__VA_ARGS__))
 
 /* Passes a bare address. You must keep its memory alive until the kernel has finished. */
-static inline CUCOREI_ADDRESS_ONLY cucore_arg cucore_arg_pointer(const volatile void *pointer) {
+CUCOREI_API_INLINE CUCOREI_ADDRESS_ONLY cucore_arg cucore_arg_pointer(const volatile void *pointer) {
     cucore_arg arg = cucorei_arg(CUCORE_ARG_SCALAR, NULL, sizeof pointer, NULL);
     arg.as.pointer = pointer;
     arg.note.form = CUCOREI_FORM_POINTER;
     return arg;
 }
-static inline cucore_arg cucore_arg_buffer(const cucore_buffer *buffer) {
+CUCOREI_API_INLINE cucore_arg cucore_arg_buffer(const cucore_buffer *buffer) {
     return cucorei_arg(CUCORE_ARG_BUFFER, NULL, 0, buffer);
 }
-static inline cucore_arg cucore_arg_span(cucore_span span) {
+CUCOREI_API_INLINE cucore_arg cucore_arg_span(cucore_span span) {
     return cucorei_arg(CUCORE_ARG_SPAN, span.data, span.size, span.buffer);
 }
 struct cucore_view;
@@ -138,7 +138,7 @@ CUDA_CORE_API cucore_arg cucore_arg_surface(const cucore_surface *surface);
 /* clang-format on */
 
 #define CUCOREI_SCALAR_CONSTRUCTOR(name, type)                                             \
-    static inline cucore_arg cucore_arg_##name(type value) {                               \
+    CUCOREI_API_INLINE cucore_arg cucore_arg_##name(type value) {                               \
         uint64_t bits = 0;                                                                 \
         memcpy(&bits, &value, sizeof value);                                               \
         cucore_arg arg = {CUCORE_ARG_SCALAR, sizeof value, {bits}, NULL, {0, 0, 0, 0, 0}}; \

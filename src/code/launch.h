@@ -43,7 +43,7 @@ typedef struct cucore_launch_config {
 
 /* These three return a config that covers the given extent with threads, by setting .threads, .rows
  * and .layers. If any argument is 0, the config launches nothing. */
-static inline cucore_launch_config cucore_cover_3d(size_t width, size_t height, size_t depth) {
+CUCOREI_API_INLINE cucore_launch_config cucore_cover_3d(size_t width, size_t height, size_t depth) {
     size_t threads = height && depth ? width : 0;
     size_t rows = height > 1 ? height : 0, layers = depth > 1 ? depth : 0;
     cucore_launch_config config = {{0},  {0},    {0},  0, false, threads,
@@ -51,11 +51,11 @@ static inline cucore_launch_config cucore_cover_3d(size_t width, size_t height, 
     return config;
 }
 
-static inline cucore_launch_config cucore_cover_2d(size_t width, size_t height) {
+CUCOREI_API_INLINE cucore_launch_config cucore_cover_2d(size_t width, size_t height) {
     return cucore_cover_3d(width, height, 1);
 }
 
-static inline cucore_launch_config cucore_cover(size_t threads) {
+CUCOREI_API_INLINE cucore_launch_config cucore_cover(size_t threads) {
     return cucore_cover_3d(threads, 1, 1);
 }
 

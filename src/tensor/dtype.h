@@ -31,7 +31,7 @@ typedef enum cucore_dtype_code {
     CUCORE_DTYPE_BCOMPLEX /* a complex number whose parts are bfloat16 */
 } cucore_dtype_code;
 
-static inline cucore_dtype cucore_dtype_of(uint8_t code, uint8_t bits, uint16_t lanes) {
+CUCOREI_API_INLINE cucore_dtype cucore_dtype_of(uint8_t code, uint8_t bits, uint16_t lanes) {
     cucore_dtype dtype = {code, bits, lanes};
     return dtype;
 }
@@ -68,20 +68,20 @@ static inline cucore_dtype cucore_dtype_of(uint8_t code, uint8_t bits, uint16_t 
 #define CUCORE_FLOAT6_E3M2FN cucore_dtype_of(CUCORE_DTYPE_FLOAT6_E3M2FN, 6, 1)
 #define CUCORE_FLOAT4_E2M1FN cucore_dtype_of(CUCORE_DTYPE_FLOAT4_E2M1FN, 4, 1)
 
-static inline bool cucore_dtype_equal(cucore_dtype a, cucore_dtype b) {
+CUCOREI_API_INLINE bool cucore_dtype_equal(cucore_dtype a, cucore_dtype b) {
     return a.code == b.code && a.bits == b.bits && a.lanes == b.lanes;
 }
 
-static inline size_t cucore_dtype_bits(cucore_dtype dtype) {
+CUCOREI_API_INLINE size_t cucore_dtype_bits(cucore_dtype dtype) {
     return (size_t)dtype.bits * dtype.lanes;
 }
 
 /* Returns the size in bytes of one element by itself, rounded up. */
-static inline size_t cucore_dtype_size(cucore_dtype dtype) {
+CUCOREI_API_INLINE size_t cucore_dtype_size(cucore_dtype dtype) {
     return (cucore_dtype_bits(dtype) + 7) / 8;
 }
 
-static inline bool cucore_dtype_is_known(cucore_dtype dtype) {
+CUCOREI_API_INLINE bool cucore_dtype_is_known(cucore_dtype dtype) {
     unsigned bits = dtype.bits;
     bool power_of_two = bits && !(bits & (bits - 1));
     if (!dtype.lanes) return false;

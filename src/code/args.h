@@ -131,8 +131,9 @@ CUDA_CORE_API cucore_arg cucore_arg_surface(const cucore_surface *surface);
 /* Each X(name, type) in this list defines a constructor, such as cucore_arg_int or
  * cucore_arg_float. */
 /* clang-format off */
-#define CUCOREI_SCALARS(X)                                                                      \
-    X(bool, bool) X(char, char) X(schar, signed char) X(uchar, unsigned char) X(short, short)   \
+#define CUCOREI_SCALARS(X) X(char, char) CUCOREI_SCALARS_BUT_CHAR(X)
+#define CUCOREI_SCALARS_BUT_CHAR(X)                                                             \
+    X(bool, bool) X(schar, signed char) X(uchar, unsigned char) X(short, short)                 \
     X(ushort, unsigned short) X(int, int) X(uint, unsigned) X(long, long) X(ulong, unsigned long) \
     X(llong, long long) X(ullong, unsigned long long) X(float, float) X(double, double)
 /* clang-format on */
@@ -274,11 +275,14 @@ cucorei_pass_a_struct_with_CUCORE_BY_VALUE(const volatile void *pointer_or_CUCOR
 #define CUCOREI_CHOOSE(name, type) type: cucore_arg_##name,
 #define CUCOREI_FORBID(type) type: cucorei_not_an_argument,
 #define CUCOREI_CHOOSE_OBJECT(name, type) type *: cucore_arg_##name, const type *: cucore_arg_##name,
+
+/* Most versions of MSVC refuse all three types of char in one _Generic, so plain char has its own. */
 #define CUCOREI_ARG(x) _Generic((x),                                                   \
-    CUCOREI_SCALARS(CUCOREI_CHOOSE) CUCOREI_NOT_ARGUMENTS(CUCOREI_FORBID)              \
+    CUCOREI_SCALARS_BUT_CHAR(CUCOREI_CHOOSE) CUCOREI_NOT_ARGUMENTS(CUCOREI_FORBID)     \
     CUCOREI_OBJECT_ARGUMENTS(CUCOREI_CHOOSE_OBJECT) CUCOREI_CHOOSE_FLOAT16             \
     cucore_span: cucore_arg_span, cucore_arg: cucorei_arg_itself,                      \
-    default: cucorei_pass_a_struct_with_CUCORE_BY_VALUE)(x)
+    default: _Generic((x), char: cucore_arg_char,                                      \
+                      default: cucorei_pass_a_struct_with_CUCORE_BY_VALUE))(x)
 /* clang-format on */
 
 /* Without this, MSVC passes __VA_ARGS__ on as one argument. */

@@ -44,6 +44,28 @@
 #define CUDA_CORE_NO_GRAPHICS
 #endif
 
+/* With CUDA_CORE_NODISCARD, a call that ignores a status gets a warning. The mark is on the type,
+ * so it covers every function that returns one. GCC takes the standard spelling in any version of
+ * C, and CUCOREI_EXTENSION keeps it from saying that this spelling is too new. */
+#if !defined(CUDA_CORE_NODISCARD)
+#define CUCOREI_NODISCARD
+#elif defined(__clang__)
+#define CUCOREI_NODISCARD __attribute__((warn_unused_result))
+#elif defined(__cplusplus)
+#define CUCOREI_NODISCARD [[nodiscard]]
+#elif !defined(__has_c_attribute)
+#define CUCOREI_NODISCARD
+#elif __has_c_attribute(nodiscard)
+#define CUCOREI_NODISCARD [[nodiscard]]
+#else
+#define CUCOREI_NODISCARD
+#endif
+#if defined(CUDA_CORE_NODISCARD) && defined(__GNUC__)
+#define CUCOREI_EXTENSION __extension__
+#else
+#define CUCOREI_EXTENSION
+#endif
+
 /* Tells GCC that a function uses its first argument only as an address. Without this, GCC warns
  * when the argument points to memory that is not initialised yet. */
 #if defined(__GNUC__) && __GNUC__ >= 11 && !defined(__clang__) && !defined(__CUDACC__)

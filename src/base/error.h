@@ -3,7 +3,7 @@
 
 /* ---- Errors ---- */
 
-typedef enum cucore_status {
+CUCOREI_EXTENSION typedef enum CUCOREI_NODISCARD cucore_status {
     CUCORE_OK = 0,
     CUCORE_ERROR_INVALID_ARGUMENT,
     CUCORE_ERROR_OUT_OF_MEMORY,

@@ -79,7 +79,8 @@ CUCOREI_API_INLINE cucore_arg cucore_arg_bytes(const void *value, size_t size) {
 #define CUCORE_BY_VALUE(...) cucore_arg_bytes(&(__VA_ARGS__), sizeof(__VA_ARGS__))
 
 /* Passes a bare address. You must keep its memory alive until the kernel has finished. */
-CUCOREI_API_INLINE CUCOREI_ADDRESS_ONLY cucore_arg cucore_arg_pointer(const volatile void *pointer) {
+CUCOREI_API_INLINE CUCOREI_ADDRESS_ONLY cucore_arg
+cucore_arg_pointer(const volatile void *pointer) {
     cucore_arg arg = cucorei_arg(CUCORE_ARG_SCALAR, NULL, sizeof pointer, NULL);
     arg.as.pointer = pointer;
     arg.note.form = CUCOREI_FORM_POINTER;
@@ -139,7 +140,7 @@ CUDA_CORE_API cucore_arg cucore_arg_surface(const cucore_surface *surface);
 /* clang-format on */
 
 #define CUCOREI_SCALAR_CONSTRUCTOR(name, type)                                             \
-    CUCOREI_API_INLINE cucore_arg cucore_arg_##name(type value) {                               \
+    CUCOREI_API_INLINE cucore_arg cucore_arg_##name(type value) {                          \
         uint64_t bits = 0;                                                                 \
         memcpy(&bits, &value, sizeof value);                                               \
         cucore_arg arg = {CUCORE_ARG_SCALAR, sizeof value, {bits}, NULL, {0, 0, 0, 0, 0}}; \
@@ -267,6 +268,18 @@ cucorei_pass_a_struct_with_CUCORE_BY_VALUE(const volatile void *pointer_or_CUCOR
 }
 
 /* clang-format off */
+/* An error from deep inside the macros below comes with a note for each of them. So where the
+ * compiler can tell a struct, the outermost macro reports it, and the inner ones take a null pointer
+ * in its place. The classes 12 and 13 are those of structs and unions. Outside sizeof, GCC would warn
+ * that a float is promoted. */
+#if defined(__GNUC__)
+#define CUCOREI_IS_STRUCT(x) _Generic((x), cucore_span: 0, cucore_arg: 0, \
+    default: sizeof(char[1 + (__builtin_classify_type(x) / 2 == 6)]) == 2)
+#define CUCOREI_UNLESS_STRUCT(x) __builtin_choose_expr(CUCOREI_IS_STRUCT(x), (void *)0, (x))
+#else
+#define CUCOREI_UNLESS_STRUCT(x) x
+#endif
+
 #if defined(CUCOREI_HAS_FLOAT16)
 #define CUCOREI_CHOOSE_FLOAT16 cucorei_float16: cucorei_arg_float16,
 #else
@@ -282,43 +295,43 @@ cucorei_pass_a_struct_with_CUCORE_BY_VALUE(const volatile void *pointer_or_CUCOR
     CUCOREI_OBJECT_ARGUMENTS(CUCOREI_CHOOSE_OBJECT) CUCOREI_CHOOSE_FLOAT16             \
     cucore_span: cucore_arg_span, cucore_arg: cucorei_arg_itself,                      \
     default: _Generic((x), char: cucore_arg_char,                                      \
-                      default: cucorei_pass_a_struct_with_CUCORE_BY_VALUE))(x)
+                      default: cucorei_pass_a_struct_with_CUCORE_BY_VALUE))(CUCOREI_UNLESS_STRUCT(x))
 /* clang-format on */
 
 /* Without this, MSVC passes __VA_ARGS__ on as one argument. */
 #define CUCOREI_EXPAND(...) __VA_ARGS__
-#define CUCOREI_MAP1(x) CUCOREI_ARG(x)
-#define CUCOREI_MAP2(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP1(__VA_ARGS__))
-#define CUCOREI_MAP3(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP2(__VA_ARGS__))
-#define CUCOREI_MAP4(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP3(__VA_ARGS__))
-#define CUCOREI_MAP5(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP4(__VA_ARGS__))
-#define CUCOREI_MAP6(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP5(__VA_ARGS__))
-#define CUCOREI_MAP7(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP6(__VA_ARGS__))
-#define CUCOREI_MAP8(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP7(__VA_ARGS__))
-#define CUCOREI_MAP9(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP8(__VA_ARGS__))
-#define CUCOREI_MAP10(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP9(__VA_ARGS__))
-#define CUCOREI_MAP11(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP10(__VA_ARGS__))
-#define CUCOREI_MAP12(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP11(__VA_ARGS__))
-#define CUCOREI_MAP13(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP12(__VA_ARGS__))
-#define CUCOREI_MAP14(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP13(__VA_ARGS__))
-#define CUCOREI_MAP15(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP14(__VA_ARGS__))
-#define CUCOREI_MAP16(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP15(__VA_ARGS__))
-#define CUCOREI_MAP17(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP16(__VA_ARGS__))
-#define CUCOREI_MAP18(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP17(__VA_ARGS__))
-#define CUCOREI_MAP19(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP18(__VA_ARGS__))
-#define CUCOREI_MAP20(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP19(__VA_ARGS__))
-#define CUCOREI_MAP21(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP20(__VA_ARGS__))
-#define CUCOREI_MAP22(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP21(__VA_ARGS__))
-#define CUCOREI_MAP23(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP22(__VA_ARGS__))
-#define CUCOREI_MAP24(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP23(__VA_ARGS__))
-#define CUCOREI_MAP25(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP24(__VA_ARGS__))
-#define CUCOREI_MAP26(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP25(__VA_ARGS__))
-#define CUCOREI_MAP27(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP26(__VA_ARGS__))
-#define CUCOREI_MAP28(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP27(__VA_ARGS__))
-#define CUCOREI_MAP29(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP28(__VA_ARGS__))
-#define CUCOREI_MAP30(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP29(__VA_ARGS__))
-#define CUCOREI_MAP31(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP30(__VA_ARGS__))
-#define CUCOREI_MAP32(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP31(__VA_ARGS__))
+#define CUCOREI_MAP1(F, x) F(x)
+#define CUCOREI_MAP2(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP1(F, __VA_ARGS__))
+#define CUCOREI_MAP3(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP2(F, __VA_ARGS__))
+#define CUCOREI_MAP4(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP3(F, __VA_ARGS__))
+#define CUCOREI_MAP5(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP4(F, __VA_ARGS__))
+#define CUCOREI_MAP6(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP5(F, __VA_ARGS__))
+#define CUCOREI_MAP7(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP6(F, __VA_ARGS__))
+#define CUCOREI_MAP8(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP7(F, __VA_ARGS__))
+#define CUCOREI_MAP9(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP8(F, __VA_ARGS__))
+#define CUCOREI_MAP10(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP9(F, __VA_ARGS__))
+#define CUCOREI_MAP11(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP10(F, __VA_ARGS__))
+#define CUCOREI_MAP12(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP11(F, __VA_ARGS__))
+#define CUCOREI_MAP13(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP12(F, __VA_ARGS__))
+#define CUCOREI_MAP14(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP13(F, __VA_ARGS__))
+#define CUCOREI_MAP15(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP14(F, __VA_ARGS__))
+#define CUCOREI_MAP16(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP15(F, __VA_ARGS__))
+#define CUCOREI_MAP17(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP16(F, __VA_ARGS__))
+#define CUCOREI_MAP18(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP17(F, __VA_ARGS__))
+#define CUCOREI_MAP19(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP18(F, __VA_ARGS__))
+#define CUCOREI_MAP20(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP19(F, __VA_ARGS__))
+#define CUCOREI_MAP21(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP20(F, __VA_ARGS__))
+#define CUCOREI_MAP22(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP21(F, __VA_ARGS__))
+#define CUCOREI_MAP23(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP22(F, __VA_ARGS__))
+#define CUCOREI_MAP24(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP23(F, __VA_ARGS__))
+#define CUCOREI_MAP25(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP24(F, __VA_ARGS__))
+#define CUCOREI_MAP26(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP25(F, __VA_ARGS__))
+#define CUCOREI_MAP27(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP26(F, __VA_ARGS__))
+#define CUCOREI_MAP28(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP27(F, __VA_ARGS__))
+#define CUCOREI_MAP29(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP28(F, __VA_ARGS__))
+#define CUCOREI_MAP30(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP29(F, __VA_ARGS__))
+#define CUCOREI_MAP31(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP30(F, __VA_ARGS__))
+#define CUCOREI_MAP32(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP31(F, __VA_ARGS__))
 #define CUCOREI_33RD(_1, _2, _3, _4, _5, _6, _7, _8, _9, _10, _11, _12, _13, _14, _15, _16, _17,   \
                      _18, _19, _20, _21, _22, _23, _24, _25, _26, _27, _28, _29, _30, _31, _32, n, \
                      ...)                                                                          \
@@ -327,24 +340,36 @@ cucorei_pass_a_struct_with_CUCORE_BY_VALUE(const volatile void *pointer_or_CUCOR
     CUCOREI_EXPAND(CUCOREI_33RD(__VA_ARGS__, 32, 31, 30, 29, 28, 27, 26, 25, 24, 23, 22, 21, 20,   \
                                 19, 18, 17, 16, 15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, \
                                 0))
-#define CUCOREI_ARGS_OF(zero, n, ...) \
-    cucore_args_of((zero) + (n), (const cucore_arg[]){CUCOREI_EXPAND(CUCOREI_MAP##n(__VA_ARGS__))})
-#define CUCOREI_ARGS_COUNTED(zero, n, ...) CUCOREI_ARGS_OF(zero, n, __VA_ARGS__)
+#define CUCOREI_MAP_PASTED(n, F, ...) CUCOREI_EXPAND(CUCOREI_MAP##n(F, __VA_ARGS__))
+#define CUCOREI_MAP_COUNTED(n, F, ...) CUCOREI_MAP_PASTED(n, F, __VA_ARGS__)
 
-/* This is 0, and does not compile if the text of the list is empty. Other compilers warn of a type
- * that is defined inside an expression. */
+/* Gives F(x) for each x of the list. */
+#define CUCOREI_MAP(F, ...) CUCOREI_MAP_COUNTED(CUCOREI_LENGTH(__VA_ARGS__), F, __VA_ARGS__)
+
+/* This is 0, and does not compile if the list has a struct or its text is empty. The typedef keeps
+ * clang from quoting the whole condition. An enum would not do: inside one, clang takes a compound
+ * literal to be at file scope. */
 #if defined(__GNUC__)
-#define CUCOREI_NEED_ARGS(text)                                                      \
-    (0 * __extension__ sizeof(struct {                                               \
-         _Static_assert(sizeof(text) > 1, "for no arguments, write CUCORE_NO_ARGS"); \
-         char unused;                                                                \
-     }))
+#define CUCOREI_PLUS_STRUCT(x) +CUCOREI_IS_STRUCT(x)
+#define CUCOREI_CHECK_ARGS(text, ...)                                                \
+    __extension__({                                                                  \
+        _Static_assert(sizeof(text) > 1, "for no arguments, write CUCORE_NO_ARGS");  \
+        typedef char cucorei_tally[1 CUCOREI_MAP(CUCOREI_PLUS_STRUCT, __VA_ARGS__)]; \
+        _Static_assert(sizeof(cucorei_tally) == 1,                                   \
+                       "pass a struct as CUCORE_BY_VALUE(x), a view as &view");      \
+        (size_t)0;                                                                   \
+    })
+#define CUCORE_ARG(x) ((void)CUCOREI_CHECK_ARGS(#x, x), CUCOREI_ARG(x))
 #else
-#define CUCOREI_NEED_ARGS(text) 0
-#endif
+#define CUCOREI_CHECK_ARGS(text, ...) 0
 #define CUCORE_ARG(x) CUCOREI_ARG(x)
-#define CUCORE_ARGS(...) \
-    CUCOREI_ARGS_COUNTED(CUCOREI_NEED_ARGS(#__VA_ARGS__), CUCOREI_LENGTH(__VA_ARGS__), __VA_ARGS__)
+#endif
+
+/* If the list is empty, this _Generic stops GCC at the first of many syntax errors. */
+#define CUCOREI_ITEM(x) _Generic((x), default : CUCOREI_ARG(x)),
+#define CUCORE_ARGS(...)                                                                        \
+    cucore_args_of(CUCOREI_CHECK_ARGS(#__VA_ARGS__, __VA_ARGS__) + CUCOREI_LENGTH(__VA_ARGS__), \
+                   (const cucore_arg[]){CUCOREI_MAP(CUCOREI_ITEM, __VA_ARGS__)})
 
 #else
 /* These names are not declared, so the compiler quotes them. */

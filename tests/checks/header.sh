@@ -109,12 +109,33 @@ names_cure() {
     [ "$(echo "$said" | wc -l)" -le 70 ] && echo "$said" | grep -E ' (error|note): ' | grep -q "$1"
 }
 
+# refuses_struct COMPILER ARGUMENTS: with one error, which names the cure, and little around it.
+refuses_struct() {
+    said=$("$1" -fsyntax-only -DARGUMENTS="$2" $sources/argument.c 2>&1) && return 1
+    echo "$said"
+    [ "$(echo "$said" | wc -l)" -le 20 ] && [ "$(echo "$said" | grep -c ' error: ')" = 1 ] &&
+        echo "$said" | grep -q ' error: .*pass a struct as CUCORE_BY_VALUE'
+}
+
+# warns_of_status COMPILER: only with the switch, not after a cast, and never of the library's code.
+warns_of_status() {
+    set -- "$1" -fsyntax-only $sources/ignored_status.c
+    "$@" && prints 1 unused-result "$@" -DCUDA_CORE_NODISCARD &&
+        "$@" -DCUDA_CORE_NODISCARD -DCUDA_CORE_IMPLEMENTATION -DON_PURPOSE -pedantic
+}
+
 check_cures() {
-    check "$CC: a struct needs CUCORE_BY_VALUE" names_cure CUCORE_BY_VALUE c11 -DARGUMENT=pair
+    for compile in c11 $(has_cxx && echo cxx11); do
+        for arguments in 'CUCORE_ARGS(1, 2, 3, 4, 5, 6, 7, 8, pair)' 'CUCORE_ARGS(view, 1)' \
+            'CUCORE_ARGS(CUCORE_ARG(1), pair)'; do
+            check "$CC, $compile: $arguments names the cure" refuses_struct "$compile" "$arguments"
+        done
+        check "$CC, $compile: CUDA_CORE_NODISCARD" warns_of_status "$compile"
+    done
+    check "$CC: each kind of argument compiles" c11 -fsyntax-only $sources/args.c
+    check "$CC: CUCORE_ARGS promotes no float" c11 -Wdouble-promotion -Wvla -fsyntax-only $sources/argument.c
     check "$CC: an empty list is CUCORE_NO_ARGS" names_cure CUCORE_NO_ARGS c11 '-DARGUMENTS=CUCORE_ARGS()'
     check "$CC: C99 needs cucore_args_of" names_cure cucore_args_of c99 -DARGUMENT=1
-    has_cxx || return 0
-    check "$CXX: a struct needs CUCORE_BY_VALUE" names_cure CUCORE_BY_VALUE cxx11 -DARGUMENT=pair
 }
 
 check_cures

@@ -83,7 +83,23 @@ static void pointers(void) {
     ARRIVES_AS(void *, NULL);
 }
 
-#ifdef __cplusplus
+#ifndef __cplusplus
+/* The macros look at each argument in a constant expression too, where these must still compile. */
+static void only_in_c(int count) {
+    float rows[2][count];
+    struct {
+        unsigned whole : 32;
+    } bits = {7};
+    ARRIVES_AS(int, ((int[]){count, 2})[0]);
+    ARRIVES_AS(void *, rows);
+    ARRIVES_AS(unsigned, bits.whole);
+    EXPECT(CUCORE_ARGS(CUCORE_BY_VALUE((cucore_dtype){(uint8_t)count, 8, 1})).items->size == 4);
+    EXPECT(CUCORE_ARGS(CUCORE_ARG(count)).items->size == sizeof count);
+#if defined(__GNUC__)
+    ARRIVES_AS(int, __extension__({ count + 1; }));
+#endif
+}
+#else
 enum class narrow : uint8_t { value = 200 };
 enum wide : int64_t { far_below = INT64_MIN };
 
@@ -179,6 +195,8 @@ int main(void) {
     inputs();
 #ifdef __cplusplus
     only_in_cxx();
+#else
+    only_in_c(3);
 #endif
     EXPECT(CUCORE_NO_ARGS.count == 0);
     EXPECT(in_order_and_evaluated_once(

@@ -4,7 +4,7 @@ PREFIX ?= /usr/local
 VERSION = $(shell awk '$$2 ~ /^CUCORE_VERSION_(MAJOR|MINOR|PATCH)$$/ { printf "%s%s", dot, $$3; dot = "." }' cuda_core.h)
 RELEASE = cuda_core-$(VERSION)
 SHIPPED := .ci .clang-format .clang-tidy .gitignore CMakeLists.txt LICENSE Makefile README.md \
-    cuda_core.h dlpack docs examples packaging src tests tools
+    cuda_core.h dlpack docs examples meson.build packaging src tests tools
 
 .PHONY: install uninstall dist
 

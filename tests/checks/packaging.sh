@@ -102,6 +102,29 @@ if has python3-config; then
         -I"$prefix/include" -include cuda_core/cuda_core_python.h -x c /dev/null
 fi
 
+# ---- Meson ----
+
+repository="$scratch/a repository"
+
+# Of the tarball, so that it has what is not committed yet, and needs no .git here.
+make_repository() {
+    [ -d "$repository" ] && return
+    cp -R "$unpacked" "$repository" && git -C "$repository" init -q &&
+        git -C "$repository" symbolic-ref HEAD refs/heads/master && git -C "$repository" add . &&
+        git -C "$repository" -c user.name=test -c user.email=test@example.com \
+            -c commit.gpgsign=false commit -qm release
+}
+
+# The project asks for the header's version exactly, so this fails if meson.build has another.
+with_meson() {
+    make_repository && mkdir subprojects &&
+        printf '[wrap-git]\nurl = file://%s\nrevision = master\n' "$repository" >subprojects/cuda_core.wrap &&
+        meson setup --wrap-mode=forcefallback -Dwanted="$version" by_meson && ninja -C by_meson &&
+        prints 0 "version $version:" by_meson/user
+}
+
+if has meson && has git; then check 'a Meson subproject from a git URL' with_meson; fi
+
 # ---- CMake ----
 
 has cmake || finish
@@ -126,14 +149,8 @@ cmake_installs_the_same() {
         diff -r "$prefix" "$scratch/by cmake$prefix"
 }
 
-# Of the tarball, so that it has what is not committed yet, and needs no .git here.
 from_git() {
-    repository="$scratch/a repository"
-    cp -R "$unpacked" "$repository" && git -C "$repository" init -q &&
-        git -C "$repository" symbolic-ref HEAD refs/heads/master && git -C "$repository" add . &&
-        git -C "$repository" -c user.name=test -c user.email=test@example.com \
-            -c commit.gpgsign=false commit -qm release &&
-        with_cmake GIT_REPOSITORY "file://$repository"
+    make_repository && with_cmake GIT_REPOSITORY "file://$repository"
 }
 
 check 'cmake --install gives what make install does' cmake_installs_the_same

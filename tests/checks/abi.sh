@@ -1,7 +1,7 @@
 #!/bin/sh
 # Holds the private declarations of the driver's, NVRTC's and NVTX's ABI against NVIDIA's headers,
 # and those of DLPack's against dlpack/dlpack.h. Work queues need headers of CUDA 13.1 or later: either
-# in CUDA_HOME, or in CUDA_13_1_INCLUDE, say from pip's nvidia-cuda-runtime.
+# in CUDA_HOME, or in CUDA_13_1_INCLUDE, say from pip's nvidia-cuda-runtime. CI has the newest there.
 # With OLDER_CUDA_HOME, NVIDIA's headers are that toolkit's, and what was only added later, up to
 # CUDA_HOME's, is left out.
 . tests/checks/lib/check.sh
@@ -41,13 +41,15 @@ nvtx_agrees() {
         tests/checks/abi/nvtx.c
 }
 
+# A second argument names another folder of NVIDIA's headers.
 suffixes_agree() {
-    cat "$include/cudaTypedefs.h" "$include/cudaGLTypedefs.h" >"$scratch/typedefs.h"
+    theirs=${2:-$include}
+    cat "$theirs/cudaTypedefs.h" "$theirs/cudaGLTypedefs.h" >"$scratch/typedefs.h"
     printf '%s\n' '#define CUDA_CORE_IMPLEMENTATION' '#include <cuda_core.h>' \
         '#define ROW(name, suffix, version, parameters) @ cu##name version suffix' \
         'CUCOREI_DRIVER_CALLS(ROW, T) CUCOREI_DRIVER_SECOND_VERSIONS(ROW, T)' |
         $CC -E -P -I"$1" -x c - | tail -n 1 | tr @ '\n' |
-        awk -v newest="$(sed -n 's/^#define CUDA_VERSION //p' "$include/cuda.h")" \
+        awk -v newest="$(sed -n 's/^#define CUDA_VERSION //p' "$theirs/cuda.h")" \
             -f tests/checks/abi/suffixes.awk "$scratch/typedefs.h" -
 }
 
@@ -81,6 +83,7 @@ done
 check 'prototypes, types, constants and mirrors' declarations_agree "$joined_folder"
 if [ -f "${CUDA_13_1_INCLUDE:-}/cuda.h" ]; then
     check 'the same for newer headers' declarations_agree "$joined_folder" -isystem "$CUDA_13_1_INCLUDE"
+    check 'symbol suffixes in newer headers' suffixes_agree "$joined_folder" "$CUDA_13_1_INCLUDE"
 fi
 check 'symbol suffixes' suffixes_agree "$joined_folder"
 notices declarations_agree '/X(Init,/s/unsigned/int/' cuInit

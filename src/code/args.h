@@ -340,24 +340,24 @@ cucorei_pass_a_struct_with_CUCORE_BY_VALUE(const volatile void *pointer_or_CUCOR
     CUCOREI_EXPAND(CUCOREI_33RD(__VA_ARGS__, 32, 31, 30, 29, 28, 27, 26, 25, 24, 23, 22, 21, 20,   \
                                 19, 18, 17, 16, 15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, \
                                 0))
-#define CUCOREI_MAP_PASTED(n, F, ...) CUCOREI_EXPAND(CUCOREI_MAP##n(F, __VA_ARGS__))
-#define CUCOREI_MAP_COUNTED(n, F, ...) CUCOREI_MAP_PASTED(n, F, __VA_ARGS__)
+#define CUCOREI_MAP_PASTED(n) CUCOREI_MAP##n
+#define CUCOREI_MAP_FOR(n) CUCOREI_MAP_PASTED(n)
 
 /* Gives F(x) for each x of the list. */
-#define CUCOREI_MAP(F, ...) CUCOREI_MAP_COUNTED(CUCOREI_LENGTH(__VA_ARGS__), F, __VA_ARGS__)
+#define CUCOREI_MAP(F, ...) \
+    CUCOREI_EXPAND(CUCOREI_MAP_FOR(CUCOREI_LENGTH(__VA_ARGS__))(F, __VA_ARGS__))
 
-/* This is 0, and does not compile if the list has a struct or its text is empty. The typedef keeps
- * clang from quoting the whole condition. An enum would not do: inside one, clang takes a compound
- * literal to be at file scope. */
+/* This is 0, and does not compile if the list has a struct or its text is empty. Counting in an
+ * array's length keeps clang from quoting the whole sum. The assertions cannot be in a struct,
+ * since clang would then take a compound literal to be at file scope. */
 #if defined(__GNUC__)
 #define CUCOREI_PLUS_STRUCT(x) +CUCOREI_IS_STRUCT(x)
-#define CUCOREI_CHECK_ARGS(text, ...)                                                \
-    __extension__({                                                                  \
-        _Static_assert(sizeof(text) > 1, "for no arguments, write CUCORE_NO_ARGS");  \
-        typedef char cucorei_tally[1 CUCOREI_MAP(CUCOREI_PLUS_STRUCT, __VA_ARGS__)]; \
-        _Static_assert(sizeof(cucorei_tally) == 1,                                   \
-                       "pass a struct as CUCORE_BY_VALUE(x), a view as &view");      \
-        (size_t)0;                                                                   \
+#define CUCOREI_CHECK_ARGS(text, ...)                                                      \
+    __extension__({                                                                        \
+        _Static_assert(sizeof(text) > 1, "for no arguments, write CUCORE_NO_ARGS");        \
+        _Static_assert(sizeof(char[1 CUCOREI_MAP(CUCOREI_PLUS_STRUCT, __VA_ARGS__)]) == 1, \
+                       "pass a struct as CUCORE_BY_VALUE(x), a view as &view");            \
+        (size_t)0;                                                                         \
     })
 #define CUCORE_ARG(x) ((void)CUCOREI_CHECK_ARGS(#x, x), CUCOREI_ARG(x))
 #else

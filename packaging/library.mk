@@ -10,6 +10,8 @@ LIBRARY_FLAGS  := -fPIC -fno-semantic-interposition
 SHARED_FLAGS   := -Wl,-soname,libcuda_core.so -Wl,-Bsymbolic-functions
 else
 SHARED_LIBRARY := $(LIBRARY)/cuda_core.dll
+# MinGW would otherwise export its own helpers for thread-locals.
+SHARED_FLAGS   := -Wl,--exclude-libs,ALL
 endif
 
 .PHONY: library

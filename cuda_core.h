@@ -26,9 +26,10 @@
  *     Objects may be shared between threads unless a comment says otherwise.
  *
  * Build switches: CUDA_CORE_STATIC makes every function static; CUDA_CORE_API replaces their
- * linkage, say for a DLL; CUDA_CORE_NO_COMPILE, _NO_IPC, _NO_TENSOR, _NO_GRAPH, _NO_GRAPHICS,
- * _NO_SYSTEM and _NO_INSPECT each leave a layer out. Names that start with cucorei_ or CUCOREI_ are
- * private.
+ * linkage, say for a DLL; CUDA_CORE_EXPORT_INLINE exports the inline ones too, for other languages;
+ * CUDA_CORE_NODISCARD warns of an ignored status; CUDA_CORE_NO_COMPILE, _NO_IPC, _NO_TENSOR,
+ * _NO_GRAPH, _NO_GRAPHICS, _NO_SYSTEM and _NO_INSPECT each leave a layer out. Names that start with
+ * cucorei_ or CUCOREI_ are private.
  *
  * This file is generated from src/ by `make header`. */
 
@@ -66,9 +67,40 @@
 #define CUDA_CORE_API extern
 #endif
 
+/* Marks the small public functions that this header defines. Other languages cannot call an inline
+ * function, so CUDA_CORE_EXPORT_INLINE has the implementation export them like the rest. They stay
+ * inline in every other file. */
+#if defined(CUDA_CORE_EXPORT_INLINE) && defined(CUDA_CORE_IMPLEMENTATION)
+#define CUCOREI_API_INLINE CUDA_CORE_API
+#else
+#define CUCOREI_API_INLINE static inline
+#endif
+
 /* The graphics layer is built on the tensor layer's views, so it is left out with that layer. */
 #if defined(CUDA_CORE_NO_TENSOR) && !defined(CUDA_CORE_NO_GRAPHICS)
 #define CUDA_CORE_NO_GRAPHICS
+#endif
+
+/* With CUDA_CORE_NODISCARD, a call that ignores a status gets a warning. The mark is on the type,
+ * so it covers every function that returns one. GCC takes the standard spelling in any version of
+ * C, and CUCOREI_EXTENSION keeps it from saying that this spelling is too new. */
+#if !defined(CUDA_CORE_NODISCARD)
+#define CUCOREI_NODISCARD
+#elif defined(__clang__)
+#define CUCOREI_NODISCARD __attribute__((warn_unused_result))
+#elif defined(__cplusplus)
+#define CUCOREI_NODISCARD [[nodiscard]]
+#elif !defined(__has_c_attribute)
+#define CUCOREI_NODISCARD
+#elif __has_c_attribute(nodiscard)
+#define CUCOREI_NODISCARD [[nodiscard]]
+#else
+#define CUCOREI_NODISCARD
+#endif
+#if defined(CUDA_CORE_NODISCARD) && defined(__GNUC__)
+#define CUCOREI_EXTENSION __extension__
+#else
+#define CUCOREI_EXTENSION
 #endif
 
 /* Tells GCC that a function uses its first argument only as an address. Without this, GCC warns
@@ -115,9 +147,14 @@ typedef struct cucore_semaphore cucore_semaphore;
 typedef struct cucore_tensor_map cucore_tensor_map;
 typedef struct cucore_input cucore_input;
 
+/* This gives the functions their C names even if the program has defined CUDA_CORE_API. */
+#if defined(__cplusplus)
+extern "C" {
+#endif
+
 /* ---- Errors ---- */
 
-typedef enum cucore_status {
+CUCOREI_EXTENSION typedef enum CUCOREI_NODISCARD cucore_status {
     CUCORE_OK = 0,
     CUCORE_ERROR_INVALID_ARGUMENT,
     CUCORE_ERROR_OUT_OF_MEMORY,
@@ -301,10 +338,11 @@ CUDA_CORE_API cucore_ownership cucore_ownership_of(const void *object);
 typedef struct cucore_device_info {
     char name[256];
     unsigned char uuid[16];
-    char uuid_text[48]; /* "GPU-" and 36 characters, as nvidia-smi prints it */
-    char pci_id[32];    /* "0000:3B:00.0" */
-    char arch[16];      /* "sm_90" */
-    int major, minor;   /* the compute capability */
+    /* "GPU-" and 36 characters, as nvidia-smi prints it. For a MIG instance, that prints "MIG-". */
+    char uuid_text[48];
+    char pci_id[32];  /* "0000:3B:00.0" */
+    char arch[16];    /* "sm_90" */
+    int major, minor; /* the compute capability */
     int multiprocessors;
     size_t memory; /* in bytes, used or not */
 } cucore_device_info;
@@ -316,6 +354,8 @@ CUDA_CORE_API cucore_status cucore_device_get_info(int device, cucore_device_inf
 CUDA_CORE_API cucore_status cucore_device_get_attribute(int device, int attribute, int *value);
 /* uuid is 16 bytes, as Vulkan, OpenGL and cucore_device_info give them. */
 CUDA_CORE_API cucore_status cucore_device_find_by_uuid(const void *uuid, int *device);
+/* luid is 8 bytes, as Direct3D gives them. Only devices under Windows have one. */
+CUDA_CORE_API cucore_status cucore_device_find_by_luid(const void *luid, int *device);
 /* pci_id is "domain:bus:device.function" in hexadecimal; domain and function may be left out. */
 CUDA_CORE_API cucore_status cucore_device_find_by_pci_id(const char *pci_id, int *device);
 /* The newest CUDA version that the driver supports, as 1000 * major + 10 * minor. */
@@ -360,6 +400,15 @@ CUDA_CORE_API cucore_status cucore_context_make_current(cucore_context *context)
 /* Waits for all work in the context, then runs the deferred releases. The driver breaks any
  * capture in the context for this, so it is refused while one of this library's is open. */
 CUDA_CORE_API cucore_status cucore_context_sync(cucore_context *context);
+
+/* limit is any CUlimit, such as 0 for a thread's stack, 1 for printf's buffer, or 6 for the part of
+ * the L2 cache that persists. The driver may round the value, and fixes the sizes of the heap and
+ * of printf's buffer once a kernel has used them. Setting one can wait for the context's work, and
+ * is refused while one of this library's captures is open. */
+CUDA_CORE_API cucore_status cucore_context_set_limit(cucore_context *context, int limit,
+                                                     size_t value);
+CUDA_CORE_API cucore_status cucore_context_get_limit(cucore_context *context, int limit,
+                                                     size_t *value);
 
 /* ---- Streams ---- */
 
@@ -472,6 +521,16 @@ CUDA_CORE_API uint64_t cucore_range_start(const char *name);
 CUDA_CORE_API void cucore_range_end(uint64_t id);
 
 CUDA_CORE_API void cucore_mark(const char *name);
+
+/* ---- Constants for other languages, which cannot use macros ---- */
+
+/* Returns the CUCORE_VERSION that the implementation was built with. Structs grow from one version
+ * to the next, so a binding should compare it with the version of its own declarations. */
+CUDA_CORE_API int cucore_version(void);
+
+/* These return CUCORE_STREAM_LEGACY and CUCORE_STREAM_PER_THREAD. */
+CUDA_CORE_API struct CUstream_st *cucore_stream_legacy_handle(void);
+CUDA_CORE_API struct CUstream_st *cucore_stream_per_thread_handle(void);
 
 /* ---- Memory resources ---- */
 
@@ -868,6 +927,7 @@ typedef struct cucore_mr_virtual_options {
      * means the size of the device's memory. */
     size_t reserve;
     cucore_numa numa;
+    bool ipc; /* other processes can have its buffers: see cucore_buffer_to_ipc_fd */
 } cucore_mr_virtual_options;
 
 /* Creates a resource whose buffers can grow. It holds the context. Its buffers take whole pages,
@@ -896,7 +956,10 @@ CUDA_CORE_API cucore_status cucore_buffer_get_access(cucore_buffer *buffer, int 
  *
  * Once the buffer is released and the work that uses it has finished, the memory is unpinned by a
  * later call that may block, such as cucore_context_sync. Only then is its owner released, and only
- * then may you free borrowed memory. */
+ * then may you free borrowed memory.
+ *
+ * Under Windows and WSL2, and on some old or integrated devices, the GPU has such memory at another
+ * address. Copies and fills work there too, but your own kernels cannot take the buffer. */
 CUDA_CORE_API cucore_status cucore_buffer_register(cucore_context *context, void *pointer,
                                                    size_t size, cucore_ownership ownership,
                                                    const cucore_buffer_options *options,
@@ -904,7 +967,11 @@ CUDA_CORE_API cucore_status cucore_buffer_register(cucore_context *context, void
 
 /* ---- Managed memory ----
  *
- * A place is a location of kind host or device. The driver rounds spans out to whole pages. */
+ * A place is a location of kind host or device. The driver rounds spans out to whole pages.
+ *
+ * Windows, WSL2 and Jetson have no concurrent access. There the host must not touch any managed
+ * memory while any kernel runs, and prefetching, discarding and advice about a device are refused.
+ */
 
 /* The values are the same as the driver's. */
 typedef enum cucore_advice {
@@ -984,6 +1051,19 @@ CUDA_CORE_API cucore_status cucore_buffer_to_ipc(cucore_buffer *buffer,
  * memory is unmapped in a later call that may block, such as cucore_context_sync. */
 CUDA_CORE_API cucore_status cucore_buffer_from_ipc(cucore_context *context, const void *descriptor,
                                                    size_t size, cucore_buffer **buffer);
+
+/* Exports a buffer or sub-buffer of a virtual resource that was created with ipc. It must not be
+ * empty, nor have grown by a page, and it cannot grow afterwards. *fd is a new close-on-exec file
+ * descriptor, which the caller must close. It is -1 on failure. */
+CUDA_CORE_API cucore_status cucore_buffer_to_ipc_fd(cucore_buffer *buffer,
+                                                    cucore_ipc_descriptor *descriptor, int *fd);
+
+/* Imports such a buffer, which holds the context and maps the memory anew. That memory lasts for as
+ * long as any process has a buffer of it or its file descriptor, so the exporter need not wait. The
+ * caller keeps fd, and may close it at once. Can block. */
+CUDA_CORE_API cucore_status cucore_buffer_from_ipc_fd(cucore_context *context,
+                                                      const void *descriptor, size_t size, int fd,
+                                                      cucore_buffer **buffer);
 
 /* Exports an event that was created with ipc. */
 CUDA_CORE_API cucore_status cucore_event_to_ipc(cucore_event *event,
@@ -1295,7 +1375,7 @@ typedef struct cucore_args {
     const struct cucore_arg *items;
 } cucore_args;
 
-static inline cucore_args cucore_args_of(size_t count, const cucore_arg *items) {
+CUCOREI_API_INLINE cucore_args cucore_args_of(size_t count, const cucore_arg *items) {
     cucore_args args = {count, items};
     return args;
 }
@@ -1310,22 +1390,23 @@ static inline cucore_arg cucorei_arg(cucore_arg_kind kind, const volatile void *
 }
 
 /* Passes a value of any type. The bytes are read during the call that launches the kernel. */
-static inline cucore_arg cucore_arg_bytes(const void *value, size_t size) {
+CUCOREI_API_INLINE cucore_arg cucore_arg_bytes(const void *value, size_t size) {
     return cucorei_arg(CUCORE_ARG_BYTES, value, size, NULL);
 }
 #define CUCORE_BY_VALUE(...) cucore_arg_bytes(&(__VA_ARGS__), sizeof(__VA_ARGS__))
 
 /* Passes a bare address. You must keep its memory alive until the kernel has finished. */
-static inline CUCOREI_ADDRESS_ONLY cucore_arg cucore_arg_pointer(const volatile void *pointer) {
+CUCOREI_API_INLINE CUCOREI_ADDRESS_ONLY cucore_arg
+cucore_arg_pointer(const volatile void *pointer) {
     cucore_arg arg = cucorei_arg(CUCORE_ARG_SCALAR, NULL, sizeof pointer, NULL);
     arg.as.pointer = pointer;
     arg.note.form = CUCOREI_FORM_POINTER;
     return arg;
 }
-static inline cucore_arg cucore_arg_buffer(const cucore_buffer *buffer) {
+CUCOREI_API_INLINE cucore_arg cucore_arg_buffer(const cucore_buffer *buffer) {
     return cucorei_arg(CUCORE_ARG_BUFFER, NULL, 0, buffer);
 }
-static inline cucore_arg cucore_arg_span(cucore_span span) {
+CUCOREI_API_INLINE cucore_arg cucore_arg_span(cucore_span span) {
     return cucorei_arg(CUCORE_ARG_SPAN, span.data, span.size, span.buffer);
 }
 struct cucore_view;
@@ -1368,14 +1449,15 @@ CUDA_CORE_API cucore_arg cucore_arg_surface(const cucore_surface *surface);
 /* Each X(name, type) in this list defines a constructor, such as cucore_arg_int or
  * cucore_arg_float. */
 /* clang-format off */
-#define CUCOREI_SCALARS(X)                                                                      \
-    X(bool, bool) X(char, char) X(schar, signed char) X(uchar, unsigned char) X(short, short)   \
+#define CUCOREI_SCALARS(X) X(char, char) CUCOREI_SCALARS_BUT_CHAR(X)
+#define CUCOREI_SCALARS_BUT_CHAR(X)                                                             \
+    X(bool, bool) X(schar, signed char) X(uchar, unsigned char) X(short, short)                 \
     X(ushort, unsigned short) X(int, int) X(uint, unsigned) X(long, long) X(ulong, unsigned long) \
     X(llong, long long) X(ullong, unsigned long long) X(float, float) X(double, double)
 /* clang-format on */
 
 #define CUCOREI_SCALAR_CONSTRUCTOR(name, type)                                             \
-    static inline cucore_arg cucore_arg_##name(type value) {                               \
+    CUCOREI_API_INLINE cucore_arg cucore_arg_##name(type value) {                          \
         uint64_t bits = 0;                                                                 \
         memcpy(&bits, &value, sizeof value);                                               \
         cucore_arg arg = {CUCORE_ARG_SCALAR, sizeof value, {bits}, NULL, {0, 0, 0, 0, 0}}; \
@@ -1503,6 +1585,18 @@ cucorei_pass_a_struct_with_CUCORE_BY_VALUE(const volatile void *pointer_or_CUCOR
 }
 
 /* clang-format off */
+/* An error from deep inside the macros below comes with a note for each of them. So where the
+ * compiler can tell a struct, the outermost macro reports it, and the inner ones take a null pointer
+ * in its place. The classes 12 and 13 are those of structs and unions. Outside sizeof, GCC would warn
+ * that a float is promoted. */
+#if defined(__GNUC__)
+#define CUCOREI_IS_STRUCT(x) _Generic((x), cucore_span: 0, cucore_arg: 0, \
+    default: sizeof(char[1 + (__builtin_classify_type(x) / 2 == 6)]) == 2)
+#define CUCOREI_UNLESS_STRUCT(x) __builtin_choose_expr(CUCOREI_IS_STRUCT(x), (void *)0, (x))
+#else
+#define CUCOREI_UNLESS_STRUCT(x) x
+#endif
+
 #if defined(CUCOREI_HAS_FLOAT16)
 #define CUCOREI_CHOOSE_FLOAT16 cucorei_float16: cucorei_arg_float16,
 #else
@@ -1511,47 +1605,50 @@ cucorei_pass_a_struct_with_CUCORE_BY_VALUE(const volatile void *pointer_or_CUCOR
 #define CUCOREI_CHOOSE(name, type) type: cucore_arg_##name,
 #define CUCOREI_FORBID(type) type: cucorei_not_an_argument,
 #define CUCOREI_CHOOSE_OBJECT(name, type) type *: cucore_arg_##name, const type *: cucore_arg_##name,
+
+/* Most versions of MSVC refuse all three types of char in one _Generic, so plain char has its own. */
 #define CUCOREI_ARG(x) _Generic((x),                                                   \
-    CUCOREI_SCALARS(CUCOREI_CHOOSE) CUCOREI_NOT_ARGUMENTS(CUCOREI_FORBID)              \
+    CUCOREI_SCALARS_BUT_CHAR(CUCOREI_CHOOSE) CUCOREI_NOT_ARGUMENTS(CUCOREI_FORBID)     \
     CUCOREI_OBJECT_ARGUMENTS(CUCOREI_CHOOSE_OBJECT) CUCOREI_CHOOSE_FLOAT16             \
     cucore_span: cucore_arg_span, cucore_arg: cucorei_arg_itself,                      \
-    default: cucorei_pass_a_struct_with_CUCORE_BY_VALUE)(x)
+    default: _Generic((x), char: cucore_arg_char,                                      \
+                      default: cucorei_pass_a_struct_with_CUCORE_BY_VALUE))(CUCOREI_UNLESS_STRUCT(x))
 /* clang-format on */
 
 /* Without this, MSVC passes __VA_ARGS__ on as one argument. */
 #define CUCOREI_EXPAND(...) __VA_ARGS__
-#define CUCOREI_MAP1(x) CUCOREI_ARG(x)
-#define CUCOREI_MAP2(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP1(__VA_ARGS__))
-#define CUCOREI_MAP3(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP2(__VA_ARGS__))
-#define CUCOREI_MAP4(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP3(__VA_ARGS__))
-#define CUCOREI_MAP5(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP4(__VA_ARGS__))
-#define CUCOREI_MAP6(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP5(__VA_ARGS__))
-#define CUCOREI_MAP7(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP6(__VA_ARGS__))
-#define CUCOREI_MAP8(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP7(__VA_ARGS__))
-#define CUCOREI_MAP9(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP8(__VA_ARGS__))
-#define CUCOREI_MAP10(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP9(__VA_ARGS__))
-#define CUCOREI_MAP11(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP10(__VA_ARGS__))
-#define CUCOREI_MAP12(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP11(__VA_ARGS__))
-#define CUCOREI_MAP13(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP12(__VA_ARGS__))
-#define CUCOREI_MAP14(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP13(__VA_ARGS__))
-#define CUCOREI_MAP15(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP14(__VA_ARGS__))
-#define CUCOREI_MAP16(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP15(__VA_ARGS__))
-#define CUCOREI_MAP17(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP16(__VA_ARGS__))
-#define CUCOREI_MAP18(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP17(__VA_ARGS__))
-#define CUCOREI_MAP19(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP18(__VA_ARGS__))
-#define CUCOREI_MAP20(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP19(__VA_ARGS__))
-#define CUCOREI_MAP21(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP20(__VA_ARGS__))
-#define CUCOREI_MAP22(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP21(__VA_ARGS__))
-#define CUCOREI_MAP23(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP22(__VA_ARGS__))
-#define CUCOREI_MAP24(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP23(__VA_ARGS__))
-#define CUCOREI_MAP25(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP24(__VA_ARGS__))
-#define CUCOREI_MAP26(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP25(__VA_ARGS__))
-#define CUCOREI_MAP27(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP26(__VA_ARGS__))
-#define CUCOREI_MAP28(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP27(__VA_ARGS__))
-#define CUCOREI_MAP29(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP28(__VA_ARGS__))
-#define CUCOREI_MAP30(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP29(__VA_ARGS__))
-#define CUCOREI_MAP31(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP30(__VA_ARGS__))
-#define CUCOREI_MAP32(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP31(__VA_ARGS__))
+#define CUCOREI_MAP1(F, x) F(x)
+#define CUCOREI_MAP2(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP1(F, __VA_ARGS__))
+#define CUCOREI_MAP3(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP2(F, __VA_ARGS__))
+#define CUCOREI_MAP4(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP3(F, __VA_ARGS__))
+#define CUCOREI_MAP5(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP4(F, __VA_ARGS__))
+#define CUCOREI_MAP6(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP5(F, __VA_ARGS__))
+#define CUCOREI_MAP7(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP6(F, __VA_ARGS__))
+#define CUCOREI_MAP8(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP7(F, __VA_ARGS__))
+#define CUCOREI_MAP9(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP8(F, __VA_ARGS__))
+#define CUCOREI_MAP10(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP9(F, __VA_ARGS__))
+#define CUCOREI_MAP11(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP10(F, __VA_ARGS__))
+#define CUCOREI_MAP12(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP11(F, __VA_ARGS__))
+#define CUCOREI_MAP13(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP12(F, __VA_ARGS__))
+#define CUCOREI_MAP14(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP13(F, __VA_ARGS__))
+#define CUCOREI_MAP15(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP14(F, __VA_ARGS__))
+#define CUCOREI_MAP16(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP15(F, __VA_ARGS__))
+#define CUCOREI_MAP17(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP16(F, __VA_ARGS__))
+#define CUCOREI_MAP18(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP17(F, __VA_ARGS__))
+#define CUCOREI_MAP19(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP18(F, __VA_ARGS__))
+#define CUCOREI_MAP20(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP19(F, __VA_ARGS__))
+#define CUCOREI_MAP21(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP20(F, __VA_ARGS__))
+#define CUCOREI_MAP22(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP21(F, __VA_ARGS__))
+#define CUCOREI_MAP23(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP22(F, __VA_ARGS__))
+#define CUCOREI_MAP24(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP23(F, __VA_ARGS__))
+#define CUCOREI_MAP25(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP24(F, __VA_ARGS__))
+#define CUCOREI_MAP26(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP25(F, __VA_ARGS__))
+#define CUCOREI_MAP27(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP26(F, __VA_ARGS__))
+#define CUCOREI_MAP28(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP27(F, __VA_ARGS__))
+#define CUCOREI_MAP29(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP28(F, __VA_ARGS__))
+#define CUCOREI_MAP30(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP29(F, __VA_ARGS__))
+#define CUCOREI_MAP31(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP30(F, __VA_ARGS__))
+#define CUCOREI_MAP32(F, x, ...) F(x) CUCOREI_EXPAND(CUCOREI_MAP31(F, __VA_ARGS__))
 #define CUCOREI_33RD(_1, _2, _3, _4, _5, _6, _7, _8, _9, _10, _11, _12, _13, _14, _15, _16, _17,   \
                      _18, _19, _20, _21, _22, _23, _24, _25, _26, _27, _28, _29, _30, _31, _32, n, \
                      ...)                                                                          \
@@ -1560,24 +1657,36 @@ cucorei_pass_a_struct_with_CUCORE_BY_VALUE(const volatile void *pointer_or_CUCOR
     CUCOREI_EXPAND(CUCOREI_33RD(__VA_ARGS__, 32, 31, 30, 29, 28, 27, 26, 25, 24, 23, 22, 21, 20,   \
                                 19, 18, 17, 16, 15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, \
                                 0))
-#define CUCOREI_ARGS_OF(zero, n, ...) \
-    cucore_args_of((zero) + (n), (const cucore_arg[]){CUCOREI_EXPAND(CUCOREI_MAP##n(__VA_ARGS__))})
-#define CUCOREI_ARGS_COUNTED(zero, n, ...) CUCOREI_ARGS_OF(zero, n, __VA_ARGS__)
+#define CUCOREI_MAP_PASTED(n) CUCOREI_MAP##n
+#define CUCOREI_MAP_FOR(n) CUCOREI_MAP_PASTED(n)
 
-/* This is 0, and does not compile if the text of the list is empty. Other compilers warn of a type
- * that is defined inside an expression. */
+/* Gives F(x) for each x of the list. */
+#define CUCOREI_MAP(F, ...) \
+    CUCOREI_EXPAND(CUCOREI_MAP_FOR(CUCOREI_LENGTH(__VA_ARGS__))(F, __VA_ARGS__))
+
+/* This is 0, and does not compile if the list has a struct or its text is empty. Counting in an
+ * array's length keeps clang from quoting the whole sum. The assertions cannot be in a struct,
+ * since clang would then take a compound literal to be at file scope. */
 #if defined(__GNUC__)
-#define CUCOREI_NEED_ARGS(text)                                                      \
-    (0 * __extension__ sizeof(struct {                                               \
-         _Static_assert(sizeof(text) > 1, "for no arguments, write CUCORE_NO_ARGS"); \
-         char unused;                                                                \
-     }))
+#define CUCOREI_PLUS_STRUCT(x) +CUCOREI_IS_STRUCT(x)
+#define CUCOREI_CHECK_ARGS(text, ...)                                                      \
+    __extension__({                                                                        \
+        _Static_assert(sizeof(text) > 1, "for no arguments, write CUCORE_NO_ARGS");        \
+        _Static_assert(sizeof(char[1 CUCOREI_MAP(CUCOREI_PLUS_STRUCT, __VA_ARGS__)]) == 1, \
+                       "pass a struct as CUCORE_BY_VALUE(x), a view as &view");            \
+        (size_t)0;                                                                         \
+    })
+#define CUCORE_ARG(x) ((void)CUCOREI_CHECK_ARGS(#x, x), CUCOREI_ARG(x))
 #else
-#define CUCOREI_NEED_ARGS(text) 0
-#endif
+#define CUCOREI_CHECK_ARGS(text, ...) 0
 #define CUCORE_ARG(x) CUCOREI_ARG(x)
-#define CUCORE_ARGS(...) \
-    CUCOREI_ARGS_COUNTED(CUCOREI_NEED_ARGS(#__VA_ARGS__), CUCOREI_LENGTH(__VA_ARGS__), __VA_ARGS__)
+#endif
+
+/* If the list is empty, this _Generic stops GCC at the first of many syntax errors. */
+#define CUCOREI_ITEM(x) _Generic((x), default : CUCOREI_ARG(x)),
+#define CUCORE_ARGS(...)                                                                        \
+    cucore_args_of(CUCOREI_CHECK_ARGS(#__VA_ARGS__, __VA_ARGS__) + CUCOREI_LENGTH(__VA_ARGS__), \
+                   (const cucore_arg[]){CUCOREI_MAP(CUCOREI_ITEM, __VA_ARGS__)})
 
 #else
 /* These names are not declared, so the compiler quotes them. */
@@ -1597,6 +1706,11 @@ typedef struct cucore_launch_attribute {
         void *pointer;
     } value;
 } cucore_launch_attribute;
+
+/* Sets any CUstreamAttrID for the stream's later work, such as a window of memory that is to
+ * persist in the L2 cache. That memory is borrowed. Does not block; refused during a capture. */
+CUDA_CORE_API cucore_status cucore_stream_set_attribute(cucore_stream *stream,
+                                                        const cucore_launch_attribute *attribute);
 
 #define CUCORE_MAX_LAUNCH_ATTRIBUTES 16
 
@@ -1621,7 +1735,7 @@ typedef struct cucore_launch_config {
 
 /* These three return a config that covers the given extent with threads, by setting .threads, .rows
  * and .layers. If any argument is 0, the config launches nothing. */
-static inline cucore_launch_config cucore_cover_3d(size_t width, size_t height, size_t depth) {
+CUCOREI_API_INLINE cucore_launch_config cucore_cover_3d(size_t width, size_t height, size_t depth) {
     size_t threads = height && depth ? width : 0;
     size_t rows = height > 1 ? height : 0, layers = depth > 1 ? depth : 0;
     cucore_launch_config config = {{0},  {0},    {0},  0, false, threads,
@@ -1629,11 +1743,11 @@ static inline cucore_launch_config cucore_cover_3d(size_t width, size_t height, 
     return config;
 }
 
-static inline cucore_launch_config cucore_cover_2d(size_t width, size_t height) {
+CUCOREI_API_INLINE cucore_launch_config cucore_cover_2d(size_t width, size_t height) {
     return cucore_cover_3d(width, height, 1);
 }
 
-static inline cucore_launch_config cucore_cover(size_t threads) {
+CUCOREI_API_INLINE cucore_launch_config cucore_cover(size_t threads) {
     return cucore_cover_3d(threads, 1, 1);
 }
 
@@ -1756,10 +1870,11 @@ typedef enum cucore_dtype_code {
     CUCORE_DTYPE_FLOAT8_E8M0FNU,
     CUCORE_DTYPE_FLOAT6_E2M3FN,
     CUCORE_DTYPE_FLOAT6_E3M2FN,
-    CUCORE_DTYPE_FLOAT4_E2M1FN
+    CUCORE_DTYPE_FLOAT4_E2M1FN,
+    CUCORE_DTYPE_BCOMPLEX /* a complex number whose parts are bfloat16 */
 } cucore_dtype_code;
 
-static inline cucore_dtype cucore_dtype_of(uint8_t code, uint8_t bits, uint16_t lanes) {
+CUCOREI_API_INLINE cucore_dtype cucore_dtype_of(uint8_t code, uint8_t bits, uint16_t lanes) {
     cucore_dtype dtype = {code, bits, lanes};
     return dtype;
 }
@@ -1782,6 +1897,7 @@ static inline cucore_dtype cucore_dtype_of(uint8_t code, uint8_t bits, uint16_t 
 #define CUCORE_COMPLEX32 cucore_dtype_of(CUCORE_DTYPE_COMPLEX, 32, 1)
 #define CUCORE_COMPLEX64 cucore_dtype_of(CUCORE_DTYPE_COMPLEX, 64, 1)
 #define CUCORE_COMPLEX128 cucore_dtype_of(CUCORE_DTYPE_COMPLEX, 128, 1)
+#define CUCORE_BCOMPLEX32 cucore_dtype_of(CUCORE_DTYPE_BCOMPLEX, 32, 1)
 #define CUCORE_HANDLE64 cucore_dtype_of(CUCORE_DTYPE_HANDLE, 64, 1)
 #define CUCORE_FLOAT8_E3M4 cucore_dtype_of(CUCORE_DTYPE_FLOAT8_E3M4, 8, 1)
 #define CUCORE_FLOAT8_E4M3 cucore_dtype_of(CUCORE_DTYPE_FLOAT8_E4M3, 8, 1)
@@ -1795,20 +1911,20 @@ static inline cucore_dtype cucore_dtype_of(uint8_t code, uint8_t bits, uint16_t 
 #define CUCORE_FLOAT6_E3M2FN cucore_dtype_of(CUCORE_DTYPE_FLOAT6_E3M2FN, 6, 1)
 #define CUCORE_FLOAT4_E2M1FN cucore_dtype_of(CUCORE_DTYPE_FLOAT4_E2M1FN, 4, 1)
 
-static inline bool cucore_dtype_equal(cucore_dtype a, cucore_dtype b) {
+CUCOREI_API_INLINE bool cucore_dtype_equal(cucore_dtype a, cucore_dtype b) {
     return a.code == b.code && a.bits == b.bits && a.lanes == b.lanes;
 }
 
-static inline size_t cucore_dtype_bits(cucore_dtype dtype) {
+CUCOREI_API_INLINE size_t cucore_dtype_bits(cucore_dtype dtype) {
     return (size_t)dtype.bits * dtype.lanes;
 }
 
 /* Returns the size in bytes of one element by itself, rounded up. */
-static inline size_t cucore_dtype_size(cucore_dtype dtype) {
+CUCOREI_API_INLINE size_t cucore_dtype_size(cucore_dtype dtype) {
     return (cucore_dtype_bits(dtype) + 7) / 8;
 }
 
-static inline bool cucore_dtype_is_known(cucore_dtype dtype) {
+CUCOREI_API_INLINE bool cucore_dtype_is_known(cucore_dtype dtype) {
     unsigned bits = dtype.bits;
     bool power_of_two = bits && !(bits & (bits - 1));
     if (!dtype.lanes) return false;
@@ -1819,6 +1935,7 @@ static inline bool cucore_dtype_is_known(cucore_dtype dtype) {
     case CUCORE_DTYPE_HANDLE: return bits && bits % 8 == 0;
     case CUCORE_DTYPE_BFLOAT: return bits == 16;
     case CUCORE_DTYPE_COMPLEX: return power_of_two && bits >= 32;
+    case CUCORE_DTYPE_BCOMPLEX: return bits == 32;
     case CUCORE_DTYPE_FLOAT6_E2M3FN:
     case CUCORE_DTYPE_FLOAT6_E3M2FN: return bits == 6;
     case CUCORE_DTYPE_FLOAT4_E2M1FN: return bits == 4;
@@ -3313,6 +3430,9 @@ static inline bool cucorei_view_is_padded(const cucore_view *view) {
 
 #endif /* CUDA_CORE_NO_TENSOR */
 
+#if defined(__cplusplus)
+}
+#endif
 #endif /* CUDA_CORE_H */
 
 #if !defined(CUDA_CORE_NO_TENSOR)
@@ -3379,10 +3499,21 @@ static inline cucore_status cucore_view_to_dltensor(cucore_view *view, DLTensor 
 #pragma GCC diagnostic ignored "-Wunused-variable"
 #endif
 
-/* MSVC: constant conditions, C99's initializers, padding, and standard functions "unsafe". */
+/* The library ignores some statuses on purpose, such as those of clean-ups after a failure. */
+#if defined(CUDA_CORE_NODISCARD) && (defined(__GNUC__) || defined(__clang__))
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wunused-result"
+#endif
+#if defined(CUDA_CORE_NODISCARD) && defined(__NVCC_DIAG_PRAGMA_SUPPORT__)
+#pragma nv_diagnostic push
+#pragma nv_diag_suppress 2810
+#endif
+
+/* MSVC: constant conditions, C99's initializers, padding, ignored statuses, and standard functions
+ * "unsafe". */
 #if defined(_MSC_VER)
 #pragma warning(push)
-#pragma warning(disable : 4127 4204 4221 4324 4996)
+#pragma warning(disable : 4127 4204 4221 4324 4834 4996)
 #endif
 
 /* ---- What differs between compilers ---- */
@@ -8684,6 +8815,8 @@ CUCOREI_SHARED void cucorei_object_set_owner(void *created, void *owner) {
     X(CUfunction_attribute, int)                                        \
     X(CUpointer_attribute, int)                                         \
     X(CUmemPool_attribute, int)                                         \
+    X(CUlimit, int)                                                     \
+    X(CUstreamAttrID, int)                                              \
     X(CUjit_option, int)                                                \
     X(CUlibraryOption, int)                                             \
     X(CUstreamCaptureMode, int)                                         \
@@ -8737,222 +8870,239 @@ CUCOREI_SHARED void cucorei_object_set_owner(void *created, void *owner) {
 CUCOREI_ABI_TYPES(CUCOREI_ABI_DEFINE_TYPE)
 
 /* Each row is X(NVIDIA's name for a constant, its value). */
-#define CUCOREI_ABI_CONSTANTS(X)                                    \
-    X(CUDA_SUCCESS, 0)                                              \
-    X(CUDA_ERROR_INVALID_VALUE, 1)                                  \
-    X(CUDA_ERROR_OUT_OF_MEMORY, 2)                                  \
-    X(CUDA_ERROR_DEINITIALIZED, 4)                                  \
-    X(CUDA_ERROR_STUB_LIBRARY, 34)                                  \
-    X(CUDA_ERROR_NO_DEVICE, 100)                                    \
-    X(CUDA_ERROR_INVALID_IMAGE, 200)                                \
-    X(CUDA_ERROR_NO_BINARY_FOR_GPU, 209)                            \
-    X(CUDA_ERROR_ECC_UNCORRECTABLE, 214)                            \
-    X(CUDA_ERROR_INVALID_PTX, 218)                                  \
-    X(CUDA_ERROR_UNSUPPORTED_PTX_VERSION, 222)                      \
-    X(CUDA_ERROR_NOT_FOUND, 500)                                    \
-    X(CUDA_ERROR_NOT_READY, 600)                                    \
-    X(CUDA_ERROR_ILLEGAL_ADDRESS, 700)                              \
-    X(CUDA_ERROR_LAUNCH_TIMEOUT, 702)                               \
-    X(CUDA_ERROR_CONTEXT_IS_DESTROYED, 709)                         \
-    X(CUDA_ERROR_ASSERT, 710)                                       \
-    X(CUDA_ERROR_HARDWARE_STACK_ERROR, 714)                         \
-    X(CUDA_ERROR_ILLEGAL_INSTRUCTION, 715)                          \
-    X(CUDA_ERROR_MISALIGNED_ADDRESS, 716)                           \
-    X(CUDA_ERROR_INVALID_ADDRESS_SPACE, 717)                        \
-    X(CUDA_ERROR_INVALID_PC, 718)                                   \
-    X(CUDA_ERROR_LAUNCH_FAILED, 719)                                \
-    X(CUDA_ERROR_NOT_SUPPORTED, 801)                                \
-    X(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, 906)                      \
-    X(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X, 2)                       \
-    X(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X, 5)                        \
-    X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)                 \
-    X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)             \
-    X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)             \
-    X(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS, 88)               \
-    X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 97)    \
-    X(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, 115)              \
-    X(CU_STREAM_NON_BLOCKING, 1)                                    \
-    X(CU_EVENT_DISABLE_TIMING, 2)                                   \
-    X(CU_EVENT_INTERPROCESS, 4)                                     \
-    X(CU_EVENT_WAIT_EXTERNAL, 1)                                    \
-    X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                            \
-    X(CU_STREAM_CAPTURE_STATUS_NONE, 0)                             \
-    X(CU_STREAM_CAPTURE_STATUS_ACTIVE, 1)                           \
-    X(CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, 1)                         \
-    X(CU_GRAPH_USER_OBJECT_MOVE, 1)                                 \
-    X(CU_POINTER_ATTRIBUTE_CONTEXT, 1)                              \
-    X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                          \
-    X(CU_POINTER_ATTRIBUTE_IS_MANAGED, 8)                           \
-    X(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)                       \
-    X(CU_MEMHOSTALLOC_PORTABLE, 1)                                  \
-    X(CU_MEM_ATTACH_GLOBAL, 1)                                      \
-    X(CU_MEMORYTYPE_HOST, 1)                                        \
-    X(CU_MEMORYTYPE_DEVICE, 2)                                      \
-    X(CU_MEMORYTYPE_UNIFIED, 4)                                     \
-    X(CU_MEM_ALLOCATION_TYPE_PINNED, 1)                             \
-    X(CU_MEM_LOCATION_TYPE_DEVICE, 1)                               \
-    X(CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES, 3)         \
-    X(CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, 4)                         \
-    X(CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, 5)                      \
-    X(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 0)                   \
-    X(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, 1)                       \
-    X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)           \
-    X(CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 2)                           \
-    X(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, 4)                     \
-    X(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, 704)                  \
-    X(CUDA_ERROR_PEER_ACCESS_NOT_ENABLED, 705)                      \
-    X(CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED, 712)               \
-    X(CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY, 83)                       \
-    X(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, 102) \
-    X(CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, 134)                        \
-    X(CU_DEVICE_ATTRIBUTE_HOST_NUMA_MEMORY_POOLS_SUPPORTED, 142)    \
-    X(CU_DEVICE_ATTRIBUTE_HOST_MEMORY_POOLS_SUPPORTED, 144)         \
-    X(CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, 10)          \
-    X(CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, 11)                    \
-    X(CU_POINTER_ATTRIBUTE_RANGE_SIZE, 12)                          \
-    X(CU_MEM_ALLOCATION_TYPE_MANAGED, 2)                            \
-    X(CU_MEM_LOCATION_TYPE_HOST, 2)                                 \
-    X(CU_MEM_LOCATION_TYPE_HOST_NUMA, 3)                            \
-    X(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 1)                  \
-    X(CU_MEMPOOL_ATTR_USED_MEM_CURRENT, 7)                          \
-    X(CU_MEM_ACCESS_FLAGS_PROT_READ, 1)                             \
-    X(CU_MEM_ACCESS_FLAGS_PROT_READWRITE, 3)                        \
-    X(CU_MEMHOSTREGISTER_PORTABLE, 1)                               \
-    X(CU_MEMHOSTREGISTER_READ_ONLY, 8)                              \
-    X(CU_MEMCPY_SRC_ACCESS_ORDER_STREAM, 1)                         \
-    X(CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, 1)                        \
-    X(CU_MEM_RANGE_ATTRIBUTE_READ_MOSTLY, 1)                        \
-    X(CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION, 2)                 \
-    X(CU_MEM_RANGE_ATTRIBUTE_ACCESSED_BY, 3)                        \
-    X(CU_MEM_RANGE_ATTRIBUTE_LAST_PREFETCH_LOCATION, 4)             \
-    X(CU_DEVICE_CPU, -1)                                            \
-    X(CU_DEVICE_INVALID, -2)                                        \
-    X(CUDA_ERROR_INVALID_HANDLE, 400)                               \
-    X(CUDA_ERROR_UNKNOWN, 999)                                      \
-    X(CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE, 720)                 \
-    X(CUDA_ERROR_INVALID_CLUSTER_SIZE, 912)                         \
-    X(CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH, 120)                      \
-    X(CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES, 2)                        \
-    X(CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, 3)                        \
-    X(CU_FUNC_ATTRIBUTE_NUM_REGS, 4)                                \
-    X(CU_FUNC_ATTRIBUTE_PTX_VERSION, 5)                             \
-    X(CU_FUNC_ATTRIBUTE_BINARY_VERSION, 6)                          \
-    X(CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET, 10)               \
-    X(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH, 11)                 \
-    X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)     \
-    X(CU_LAUNCH_ATTRIBUTE_PRIORITY, 8)                              \
-    X(CU_JIT_MAX_REGISTERS, 0)                                      \
-    X(CU_JIT_INFO_LOG_BUFFER, 3)                                    \
-    X(CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES, 4)                         \
-    X(CU_JIT_ERROR_LOG_BUFFER, 5)                                   \
-    X(CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6)                        \
-    X(CU_JIT_TARGET, 9)                                             \
-    X(CU_JIT_GENERATE_DEBUG_INFO, 11)                               \
-    X(CU_JIT_GENERATE_LINE_INFO, 13)                                \
-    X(CU_JIT_INPUT_CUBIN, 0)                                        \
-    X(CU_JIT_INPUT_PTX, 1)                                          \
-    X(CU_JIT_INPUT_FATBINARY, 2)                                    \
-    X(CU_JIT_INPUT_OBJECT, 3)                                       \
-    X(CU_JIT_INPUT_LIBRARY, 4)                                      \
-    X(CU_COMPUTE_ACCELERATED_TARGET_BASE, 0x10000)                  \
-    X(NVJITLINK_INPUT_CUBIN, 1)                                     \
-    X(NVJITLINK_INPUT_PTX, 2)                                       \
-    X(NVJITLINK_INPUT_LTOIR, 3)                                     \
-    X(NVJITLINK_INPUT_FATBIN, 4)                                    \
-    X(NVJITLINK_INPUT_OBJECT, 5)                                    \
-    X(NVJITLINK_INPUT_LIBRARY, 6)                                   \
-    X(CUDA_ERROR_ALREADY_MAPPED, 208)                               \
-    X(CUDA_ERROR_NOT_MAPPED_AS_POINTER, 213)                        \
-    X(CUDA_ERROR_INVALID_GRAPHICS_CONTEXT, 219)                     \
-    X(CUDA_ERROR_OPERATING_SYSTEM, 304)                             \
-    X(CU_MEMORYTYPE_ARRAY, 3)                                       \
-    X(CU_GL_DEVICE_LIST_ALL, 1)                                     \
-    X(CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT, 14)                    \
-    X(CU_DEVICE_ATTRIBUTE_TEXTURE_PITCH_ALIGNMENT, 51)              \
-    X(CU_AD_FORMAT_UNSIGNED_INT8, 1)                                \
-    X(CU_AD_FORMAT_UNSIGNED_INT16, 2)                               \
-    X(CU_AD_FORMAT_UNSIGNED_INT32, 3)                               \
-    X(CU_AD_FORMAT_SIGNED_INT8, 8)                                  \
-    X(CU_AD_FORMAT_SIGNED_INT16, 9)                                 \
-    X(CU_AD_FORMAT_SIGNED_INT32, 10)                                \
-    X(CU_AD_FORMAT_HALF, 16)                                        \
-    X(CU_AD_FORMAT_FLOAT, 32)                                       \
-    X(CUDA_ARRAY3D_LAYERED, 1)                                      \
-    X(CUDA_ARRAY3D_SURFACE_LDST, 2)                                 \
-    X(CUDA_ARRAY3D_CUBEMAP, 4)                                      \
-    X(CUDA_ARRAY3D_TEXTURE_GATHER, 8)                               \
-    X(CUDA_ARRAY3D_COLOR_ATTACHMENT, 32)                            \
-    X(CU_RESOURCE_TYPE_ARRAY, 0)                                    \
-    X(CU_RESOURCE_TYPE_MIPMAPPED_ARRAY, 1)                          \
-    X(CU_RESOURCE_TYPE_LINEAR, 2)                                   \
-    X(CU_RESOURCE_TYPE_PITCH2D, 3)                                  \
-    X(CU_TR_ADDRESS_MODE_WRAP, 0)                                   \
-    X(CU_TR_ADDRESS_MODE_CLAMP, 1)                                  \
-    X(CU_TR_ADDRESS_MODE_MIRROR, 2)                                 \
-    X(CU_TR_ADDRESS_MODE_BORDER, 3)                                 \
-    X(CU_TRSF_READ_AS_INTEGER, 1)                                   \
-    X(CU_TRSF_NORMALIZED_COORDINATES, 2)                            \
-    X(CU_TRSF_SRGB, 16)                                             \
-    X(CU_TRSF_DISABLE_TRILINEAR_OPTIMIZATION, 32)                   \
-    X(CU_TRSF_SEAMLESS_CUBEMAP, 64)                                 \
-    X(CU_GRAPHICS_REGISTER_FLAGS_READ_ONLY, 1)                      \
-    X(CU_GRAPHICS_REGISTER_FLAGS_WRITE_DISCARD, 2)                  \
-    X(CU_GRAPHICS_REGISTER_FLAGS_SURFACE_LDST, 4)                   \
-    X(CU_GRAPHICS_REGISTER_FLAGS_TEXTURE_GATHER, 8)                 \
-    X(CUDA_EXTERNAL_MEMORY_DEDICATED, 1)                            \
-    X(CU_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD, 1)                  \
-    X(CU_EXTERNAL_MEMORY_HANDLE_TYPE_D3D12_RESOURCE, 5)             \
-    X(CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_OPAQUE_FD, 1)               \
-    X(CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_D3D12_FENCE, 4)             \
-    X(CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_TIMELINE_SEMAPHORE_FD, 9)   \
-    X(CUDA_ERROR_STREAM_CAPTURE_UNJOINED, 904)                      \
-    X(CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE, 910)                    \
-    X(CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH, 1)           \
-    X(CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH, 4)                 \
-    X(CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY, 8)             \
-    X(CU_GRAPH_NODE_TYPE_KERNEL, 0)                                 \
-    X(CU_GRAPH_NODE_TYPE_MEMCPY, 1)                                 \
-    X(CU_GRAPH_NODE_TYPE_MEMSET, 2)                                 \
-    X(CU_GRAPH_NODE_TYPE_HOST, 3)                                   \
-    X(CU_GRAPH_NODE_TYPE_GRAPH, 4)                                  \
-    X(CU_GRAPH_NODE_TYPE_EMPTY, 5)                                  \
-    X(CU_GRAPH_NODE_TYPE_WAIT_EVENT, 6)                             \
-    X(CU_GRAPH_NODE_TYPE_EVENT_RECORD, 7)                           \
-    X(CU_GRAPH_NODE_TYPE_MEM_ALLOC, 10)                             \
-    X(CU_GRAPH_NODE_TYPE_MEM_FREE, 11)                              \
-    X(CU_GRAPH_NODE_TYPE_CONDITIONAL, 13)                           \
-    X(CU_GRAPH_COND_TYPE_IF, 0)                                     \
-    X(CU_GRAPH_COND_TYPE_WHILE, 1)                                  \
-    X(CU_GRAPH_COND_TYPE_SWITCH, 2)                                 \
-    X(CU_GRAPH_COND_ASSIGN_DEFAULT, 1)                              \
-    X(CU_STREAM_SET_CAPTURE_DEPENDENCIES, 1)                        \
-    X(CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT, 0)                        \
-    X(CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, 2)                    \
-    X(CU_EVENT_BLOCKING_SYNC, 1)                                    \
-    X(CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, 6)                         \
-    X(CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH, 3)                       \
-    X(CUDA_ERROR_INVALID_RESOURCE_CONFIGURATION, 915)               \
-    X(CU_DEV_RESOURCE_TYPE_SM, 1)                                   \
-    X(CU_DEV_SM_RESOURCE_SPLIT_IGNORE_SM_COSCHEDULING, 1)           \
-    X(CU_DEV_SM_RESOURCE_SPLIT_MAX_POTENTIAL_CLUSTER_SIZE, 2)       \
-    X(CU_GREEN_CTX_DEFAULT_STREAM, 1)                               \
-    X(CU_TENSOR_MAP_DATA_TYPE_UINT8, 0)                             \
-    X(CU_TENSOR_MAP_DATA_TYPE_UINT16, 1)                            \
-    X(CU_TENSOR_MAP_DATA_TYPE_UINT32, 2)                            \
-    X(CU_TENSOR_MAP_DATA_TYPE_INT32, 3)                             \
-    X(CU_TENSOR_MAP_DATA_TYPE_UINT64, 4)                            \
-    X(CU_TENSOR_MAP_DATA_TYPE_INT64, 5)                             \
-    X(CU_TENSOR_MAP_DATA_TYPE_FLOAT16, 6)                           \
-    X(CU_TENSOR_MAP_DATA_TYPE_FLOAT32, 7)                           \
-    X(CU_TENSOR_MAP_DATA_TYPE_FLOAT64, 8)                           \
-    X(CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 9)                          \
-    X(CU_TENSOR_MAP_DATA_TYPE_FLOAT32_FTZ, 10)                      \
-    X(CU_TENSOR_MAP_DATA_TYPE_TFLOAT32, 11)                         \
-    X(CU_TENSOR_MAP_DATA_TYPE_TFLOAT32_FTZ, 12)                     \
-    X(CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN8B, 13)                     \
-    X(CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN16B, 14)                    \
-    X(CU_TENSOR_MAP_DATA_TYPE_16U6_ALIGN16B, 15)                    \
-    X(NVRTC_SUCCESS, 0)                                             \
+#define CUCOREI_ABI_CONSTANTS(X)                                              \
+    X(CUDA_SUCCESS, 0)                                                        \
+    X(CUDA_ERROR_INVALID_VALUE, 1)                                            \
+    X(CUDA_ERROR_OUT_OF_MEMORY, 2)                                            \
+    X(CUDA_ERROR_DEINITIALIZED, 4)                                            \
+    X(CUDA_ERROR_STUB_LIBRARY, 34)                                            \
+    X(CUDA_ERROR_NO_DEVICE, 100)                                              \
+    X(CUDA_ERROR_INVALID_DEVICE, 101)                                         \
+    X(CUDA_ERROR_INVALID_IMAGE, 200)                                          \
+    X(CUDA_ERROR_NO_BINARY_FOR_GPU, 209)                                      \
+    X(CUDA_ERROR_ECC_UNCORRECTABLE, 214)                                      \
+    X(CUDA_ERROR_INVALID_PTX, 218)                                            \
+    X(CUDA_ERROR_UNSUPPORTED_PTX_VERSION, 222)                                \
+    X(CUDA_ERROR_NOT_FOUND, 500)                                              \
+    X(CUDA_ERROR_NOT_READY, 600)                                              \
+    X(CUDA_ERROR_ILLEGAL_ADDRESS, 700)                                        \
+    X(CUDA_ERROR_LAUNCH_TIMEOUT, 702)                                         \
+    X(CUDA_ERROR_CONTEXT_IS_DESTROYED, 709)                                   \
+    X(CUDA_ERROR_ASSERT, 710)                                                 \
+    X(CUDA_ERROR_HARDWARE_STACK_ERROR, 714)                                   \
+    X(CUDA_ERROR_ILLEGAL_INSTRUCTION, 715)                                    \
+    X(CUDA_ERROR_MISALIGNED_ADDRESS, 716)                                     \
+    X(CUDA_ERROR_INVALID_ADDRESS_SPACE, 717)                                  \
+    X(CUDA_ERROR_INVALID_PC, 718)                                             \
+    X(CUDA_ERROR_LAUNCH_FAILED, 719)                                          \
+    X(CUDA_ERROR_CONTAINED, 226)                                              \
+    X(CUDA_ERROR_TENSOR_MEMORY_LEAK, 721)                                     \
+    X(CUDA_ERROR_MPS_CLIENT_TERMINATED, 810)                                  \
+    X(CUDA_ERROR_EXTERNAL_DEVICE, 911)                                        \
+    X(CUDA_ERROR_UNSUPPORTED_LIMIT, 215)                                      \
+    X(CUDA_ERROR_NOT_SUPPORTED, 801)                                          \
+    X(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, 906)                                \
+    X(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X, 2)                                 \
+    X(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X, 5)                                  \
+    X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)                           \
+    X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)                       \
+    X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)                       \
+    X(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS, 88)                         \
+    X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 97)              \
+    X(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, 115)                        \
+    X(CU_STREAM_NON_BLOCKING, 1)                                              \
+    X(CU_EVENT_DISABLE_TIMING, 2)                                             \
+    X(CU_EVENT_INTERPROCESS, 4)                                               \
+    X(CU_EVENT_WAIT_EXTERNAL, 1)                                              \
+    X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                                      \
+    X(CU_STREAM_CAPTURE_STATUS_NONE, 0)                                       \
+    X(CU_STREAM_CAPTURE_STATUS_ACTIVE, 1)                                     \
+    X(CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, 1)                                   \
+    X(CU_GRAPH_USER_OBJECT_MOVE, 1)                                           \
+    X(CU_POINTER_ATTRIBUTE_CONTEXT, 1)                                        \
+    X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                                    \
+    X(CU_POINTER_ATTRIBUTE_IS_MANAGED, 8)                                     \
+    X(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)                                 \
+    X(CU_MEMHOSTALLOC_PORTABLE, 1)                                            \
+    X(CU_MEM_ATTACH_GLOBAL, 1)                                                \
+    X(CU_MEMORYTYPE_HOST, 1)                                                  \
+    X(CU_MEMORYTYPE_DEVICE, 2)                                                \
+    X(CU_MEMORYTYPE_UNIFIED, 4)                                               \
+    X(CU_MEM_ALLOCATION_TYPE_PINNED, 1)                                       \
+    X(CU_MEM_LOCATION_TYPE_DEVICE, 1)                                         \
+    X(CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES, 3)                   \
+    X(CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, 4)                                   \
+    X(CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, 5)                                \
+    X(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 0)                             \
+    X(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, 1)                                 \
+    X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)                     \
+    X(CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 2)                                     \
+    X(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, 4)                               \
+    X(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, 704)                            \
+    X(CUDA_ERROR_PEER_ACCESS_NOT_ENABLED, 705)                                \
+    X(CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED, 712)                         \
+    X(CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY, 83)                                 \
+    X(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, 89)                      \
+    X(CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, 91)        \
+    X(CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED, 99)                        \
+    X(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, 103)   \
+    X(CU_DEVICE_ATTRIBUTE_MEMPOOL_SUPPORTED_HANDLE_TYPES, 119)                \
+    X(CU_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED, 125)                           \
+    X(CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS, 122)                 \
+    X(CU_DEVICE_ATTRIBUTE_CAN_USE_STREAM_WAIT_VALUE_NOR, 123)                 \
+    X(CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, 141) \
+    X(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, 102)           \
+    X(CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, 134)                                  \
+    X(CU_DEVICE_ATTRIBUTE_HOST_NUMA_MEMORY_POOLS_SUPPORTED, 142)              \
+    X(CU_DEVICE_ATTRIBUTE_HOST_MEMORY_POOLS_SUPPORTED, 144)                   \
+    X(CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, 10)                    \
+    X(CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, 11)                              \
+    X(CU_POINTER_ATTRIBUTE_RANGE_SIZE, 12)                                    \
+    X(CU_MEM_ALLOCATION_TYPE_MANAGED, 2)                                      \
+    X(CU_MEM_LOCATION_TYPE_HOST, 2)                                           \
+    X(CU_MEM_LOCATION_TYPE_HOST_NUMA, 3)                                      \
+    X(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 1)                            \
+    X(CU_MEMPOOL_ATTR_USED_MEM_CURRENT, 7)                                    \
+    X(CU_MEM_ACCESS_FLAGS_PROT_READ, 1)                                       \
+    X(CU_MEM_ACCESS_FLAGS_PROT_READWRITE, 3)                                  \
+    X(CU_MEMHOSTREGISTER_PORTABLE, 1)                                         \
+    X(CU_MEMHOSTREGISTER_DEVICEMAP, 2)                                        \
+    X(CU_MEMHOSTREGISTER_READ_ONLY, 8)                                        \
+    X(CU_MEMCPY_SRC_ACCESS_ORDER_STREAM, 1)                                   \
+    X(CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, 1)                                  \
+    X(CU_MEM_RANGE_ATTRIBUTE_READ_MOSTLY, 1)                                  \
+    X(CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION, 2)                           \
+    X(CU_MEM_RANGE_ATTRIBUTE_ACCESSED_BY, 3)                                  \
+    X(CU_MEM_RANGE_ATTRIBUTE_LAST_PREFETCH_LOCATION, 4)                       \
+    X(CU_DEVICE_CPU, -1)                                                      \
+    X(CU_DEVICE_INVALID, -2)                                                  \
+    X(CUDA_ERROR_INVALID_HANDLE, 400)                                         \
+    X(CUDA_ERROR_UNKNOWN, 999)                                                \
+    X(CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE, 720)                           \
+    X(CUDA_ERROR_INVALID_CLUSTER_SIZE, 912)                                   \
+    X(CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH, 120)                                \
+    X(CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES, 2)                                  \
+    X(CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, 3)                                  \
+    X(CU_FUNC_ATTRIBUTE_NUM_REGS, 4)                                          \
+    X(CU_FUNC_ATTRIBUTE_PTX_VERSION, 5)                                       \
+    X(CU_FUNC_ATTRIBUTE_BINARY_VERSION, 6)                                    \
+    X(CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET, 10)                         \
+    X(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH, 11)                           \
+    X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)               \
+    X(CU_LAUNCH_ATTRIBUTE_PRIORITY, 8)                                        \
+    X(CU_JIT_MAX_REGISTERS, 0)                                                \
+    X(CU_JIT_INFO_LOG_BUFFER, 3)                                              \
+    X(CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES, 4)                                   \
+    X(CU_JIT_ERROR_LOG_BUFFER, 5)                                             \
+    X(CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6)                                  \
+    X(CU_JIT_TARGET, 9)                                                       \
+    X(CU_JIT_GENERATE_DEBUG_INFO, 11)                                         \
+    X(CU_JIT_GENERATE_LINE_INFO, 13)                                          \
+    X(CU_JIT_INPUT_CUBIN, 0)                                                  \
+    X(CU_JIT_INPUT_PTX, 1)                                                    \
+    X(CU_JIT_INPUT_FATBINARY, 2)                                              \
+    X(CU_JIT_INPUT_OBJECT, 3)                                                 \
+    X(CU_JIT_INPUT_LIBRARY, 4)                                                \
+    X(CU_COMPUTE_ACCELERATED_TARGET_BASE, 0x10000)                            \
+    X(CU_COMPUTE_FAMILY_TARGET_BASE, 0x20000)                                 \
+    X(NVJITLINK_INPUT_CUBIN, 1)                                               \
+    X(NVJITLINK_INPUT_PTX, 2)                                                 \
+    X(NVJITLINK_INPUT_LTOIR, 3)                                               \
+    X(NVJITLINK_INPUT_FATBIN, 4)                                              \
+    X(NVJITLINK_INPUT_OBJECT, 5)                                              \
+    X(NVJITLINK_INPUT_LIBRARY, 6)                                             \
+    X(CUDA_ERROR_ALREADY_MAPPED, 208)                                         \
+    X(CUDA_ERROR_NOT_MAPPED_AS_POINTER, 213)                                  \
+    X(CUDA_ERROR_INVALID_GRAPHICS_CONTEXT, 219)                               \
+    X(CUDA_ERROR_OPERATING_SYSTEM, 304)                                       \
+    X(CU_MEMORYTYPE_ARRAY, 3)                                                 \
+    X(CU_GL_DEVICE_LIST_ALL, 1)                                               \
+    X(CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT, 14)                              \
+    X(CU_DEVICE_ATTRIBUTE_TEXTURE_PITCH_ALIGNMENT, 51)                        \
+    X(CU_AD_FORMAT_UNSIGNED_INT8, 1)                                          \
+    X(CU_AD_FORMAT_UNSIGNED_INT16, 2)                                         \
+    X(CU_AD_FORMAT_UNSIGNED_INT32, 3)                                         \
+    X(CU_AD_FORMAT_SIGNED_INT8, 8)                                            \
+    X(CU_AD_FORMAT_SIGNED_INT16, 9)                                           \
+    X(CU_AD_FORMAT_SIGNED_INT32, 10)                                          \
+    X(CU_AD_FORMAT_HALF, 16)                                                  \
+    X(CU_AD_FORMAT_FLOAT, 32)                                                 \
+    X(CUDA_ARRAY3D_LAYERED, 1)                                                \
+    X(CUDA_ARRAY3D_SURFACE_LDST, 2)                                           \
+    X(CUDA_ARRAY3D_CUBEMAP, 4)                                                \
+    X(CUDA_ARRAY3D_TEXTURE_GATHER, 8)                                         \
+    X(CUDA_ARRAY3D_COLOR_ATTACHMENT, 32)                                      \
+    X(CU_RESOURCE_TYPE_ARRAY, 0)                                              \
+    X(CU_RESOURCE_TYPE_MIPMAPPED_ARRAY, 1)                                    \
+    X(CU_RESOURCE_TYPE_LINEAR, 2)                                             \
+    X(CU_RESOURCE_TYPE_PITCH2D, 3)                                            \
+    X(CU_TR_ADDRESS_MODE_WRAP, 0)                                             \
+    X(CU_TR_ADDRESS_MODE_CLAMP, 1)                                            \
+    X(CU_TR_ADDRESS_MODE_MIRROR, 2)                                           \
+    X(CU_TR_ADDRESS_MODE_BORDER, 3)                                           \
+    X(CU_TRSF_READ_AS_INTEGER, 1)                                             \
+    X(CU_TRSF_NORMALIZED_COORDINATES, 2)                                      \
+    X(CU_TRSF_SRGB, 16)                                                       \
+    X(CU_TRSF_DISABLE_TRILINEAR_OPTIMIZATION, 32)                             \
+    X(CU_TRSF_SEAMLESS_CUBEMAP, 64)                                           \
+    X(CU_GRAPHICS_REGISTER_FLAGS_READ_ONLY, 1)                                \
+    X(CU_GRAPHICS_REGISTER_FLAGS_WRITE_DISCARD, 2)                            \
+    X(CU_GRAPHICS_REGISTER_FLAGS_SURFACE_LDST, 4)                             \
+    X(CU_GRAPHICS_REGISTER_FLAGS_TEXTURE_GATHER, 8)                           \
+    X(CUDA_EXTERNAL_MEMORY_DEDICATED, 1)                                      \
+    X(CU_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD, 1)                            \
+    X(CU_EXTERNAL_MEMORY_HANDLE_TYPE_D3D12_RESOURCE, 5)                       \
+    X(CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_OPAQUE_FD, 1)                         \
+    X(CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_D3D12_FENCE, 4)                       \
+    X(CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_TIMELINE_SEMAPHORE_FD, 9)             \
+    X(CUDA_ERROR_STREAM_CAPTURE_UNJOINED, 904)                                \
+    X(CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE, 910)                              \
+    X(CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH, 1)                     \
+    X(CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH, 4)                           \
+    X(CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY, 8)                       \
+    X(CU_GRAPH_NODE_TYPE_KERNEL, 0)                                           \
+    X(CU_GRAPH_NODE_TYPE_MEMCPY, 1)                                           \
+    X(CU_GRAPH_NODE_TYPE_MEMSET, 2)                                           \
+    X(CU_GRAPH_NODE_TYPE_HOST, 3)                                             \
+    X(CU_GRAPH_NODE_TYPE_GRAPH, 4)                                            \
+    X(CU_GRAPH_NODE_TYPE_EMPTY, 5)                                            \
+    X(CU_GRAPH_NODE_TYPE_WAIT_EVENT, 6)                                       \
+    X(CU_GRAPH_NODE_TYPE_EVENT_RECORD, 7)                                     \
+    X(CU_GRAPH_NODE_TYPE_MEM_ALLOC, 10)                                       \
+    X(CU_GRAPH_NODE_TYPE_MEM_FREE, 11)                                        \
+    X(CU_GRAPH_NODE_TYPE_CONDITIONAL, 13)                                     \
+    X(CU_GRAPH_COND_TYPE_IF, 0)                                               \
+    X(CU_GRAPH_COND_TYPE_WHILE, 1)                                            \
+    X(CU_GRAPH_COND_TYPE_SWITCH, 2)                                           \
+    X(CU_GRAPH_COND_ASSIGN_DEFAULT, 1)                                        \
+    X(CU_STREAM_SET_CAPTURE_DEPENDENCIES, 1)                                  \
+    X(CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT, 0)                                  \
+    X(CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, 2)                              \
+    X(CU_EVENT_BLOCKING_SYNC, 1)                                              \
+    X(CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, 6)                                   \
+    X(CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH, 3)                                 \
+    X(CUDA_ERROR_INVALID_RESOURCE_CONFIGURATION, 915)                         \
+    X(CU_DEV_RESOURCE_TYPE_SM, 1)                                             \
+    X(CU_DEV_SM_RESOURCE_SPLIT_IGNORE_SM_COSCHEDULING, 1)                     \
+    X(CU_DEV_SM_RESOURCE_SPLIT_MAX_POTENTIAL_CLUSTER_SIZE, 2)                 \
+    X(CU_GREEN_CTX_DEFAULT_STREAM, 1)                                         \
+    X(CU_TENSOR_MAP_DATA_TYPE_UINT8, 0)                                       \
+    X(CU_TENSOR_MAP_DATA_TYPE_UINT16, 1)                                      \
+    X(CU_TENSOR_MAP_DATA_TYPE_UINT32, 2)                                      \
+    X(CU_TENSOR_MAP_DATA_TYPE_INT32, 3)                                       \
+    X(CU_TENSOR_MAP_DATA_TYPE_UINT64, 4)                                      \
+    X(CU_TENSOR_MAP_DATA_TYPE_INT64, 5)                                       \
+    X(CU_TENSOR_MAP_DATA_TYPE_FLOAT16, 6)                                     \
+    X(CU_TENSOR_MAP_DATA_TYPE_FLOAT32, 7)                                     \
+    X(CU_TENSOR_MAP_DATA_TYPE_FLOAT64, 8)                                     \
+    X(CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 9)                                    \
+    X(CU_TENSOR_MAP_DATA_TYPE_FLOAT32_FTZ, 10)                                \
+    X(CU_TENSOR_MAP_DATA_TYPE_TFLOAT32, 11)                                   \
+    X(CU_TENSOR_MAP_DATA_TYPE_TFLOAT32_FTZ, 12)                               \
+    X(CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN8B, 13)                               \
+    X(CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN16B, 14)                              \
+    X(CU_TENSOR_MAP_DATA_TYPE_16U6_ALIGN16B, 15)                              \
+    X(NVRTC_SUCCESS, 0)                                                       \
     X(NVRTC_ERROR_OUT_OF_MEMORY, 1)
 
 #define CUCOREI_ABI_DEFINE_CONSTANT(name, value) CUCOREI_##name = (value),
@@ -9338,6 +9488,18 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(MemUnmap, , 10020, (T(CUdeviceptr), size_t)) \
     X(MemSetAccess, , 10020, (T(CUdeviceptr), size_t, const T(CUmemAccessDesc) *, size_t)) \
     X(MemGetAccess, , 10020, (unsigned long long *, const T(CUmemLocation) *, T(CUdeviceptr))) \
+    X(MemRetainAllocationHandle, , 11000, (T(CUmemGenericAllocationHandle) *, void *)) \
+    X(MemExportToShareableHandle, , 10020, (void *, T(CUmemGenericAllocationHandle), \
+        T(CUmemAllocationHandleType), unsigned long long)) \
+    X(MemImportFromShareableHandle, , 10020, (T(CUmemGenericAllocationHandle) *, void *, \
+        T(CUmemAllocationHandleType))) \
+    X(MemHostGetDevicePointer, _v2, 3020, (T(CUdeviceptr) *, void *, unsigned)) \
+    X(DeviceGetLuid, , 10000, (char *, unsigned *, T(CUdevice))) \
+    X(CtxSetLimit, , 3010, (T(CUlimit), size_t)) \
+    X(CtxGetLimit, , 3010, (size_t *, T(CUlimit))) \
+    X(StreamSetAttribute, , 11000, (T(CUstream), T(CUstreamAttrID), \
+        const T(CUkernelNodeAttrValue) *)) \
+    X(LogsDumpToMemory, , 12090, (unsigned *, char *, size_t *, unsigned)) \
     X(DeviceCanAccessPeer, , 4000, (int *, T(CUdevice), T(CUdevice))) \
     X(CtxEnablePeerAccess, , 4000, (T(CUcontext), unsigned)) \
     X(CtxDisablePeerAccess, , 4000, (T(CUcontext))) \
@@ -9629,7 +9791,8 @@ typedef struct cucorei_nvmlPciInfo_t {
     X(nvmlMemory_v2, 0x2000028)
 
 /* Each entry is X(name without "nvml", suffix of the exported symbol, parameters), and T gives the
- * name of one of NVML's types. The NVML of every CUDA 12 driver has all these entry points. */
+ * name of one of NVML's types. The NVML of every CUDA 12 driver has all these entry points.
+ * The list of processes is asked for by _v2, since early 535 drivers give _v3 larger entries. */
 #define CUCOREI_NVML_CALLS(X, T) \
     X(Init, _v2, (void)) \
     X(Shutdown, , (void)) \
@@ -9645,7 +9808,7 @@ typedef struct cucorei_nvmlPciInfo_t {
     X(DeviceGetEnforcedPowerLimit, , (T(nvmlDevice_t), unsigned *)) \
     X(DeviceGetClockInfo, , (T(nvmlDevice_t), T(nvmlClockType_t), unsigned *)) \
     X(DeviceGetMaxClockInfo, , (T(nvmlDevice_t), T(nvmlClockType_t), unsigned *)) \
-    X(DeviceGetComputeRunningProcesses, _v3, \
+    X(DeviceGetComputeRunningProcesses, _v2, \
       (T(nvmlDevice_t), unsigned *, T(nvmlProcessInfo_t) *)) \
     X(DeviceGetCpuAffinity, , (T(nvmlDevice_t), unsigned, unsigned long *)) \
     X(DeviceGetMemoryAffinity, , (T(nvmlDevice_t), unsigned, unsigned long *, unsigned)) \
@@ -9834,6 +9997,11 @@ typedef struct cucorei_driver_facts {
 /* The version of the loaded driver, and how to look up more of its entry points. This is written
  * together with cucorei_cu. */
 CUCOREI_SHARED cucorei_driver_facts cucorei_driver;
+
+/* Appends the reason that the driver has logged for the failure that it has just returned, if it
+ * has logged one. This is in error_log.c. */
+CUCOREI_SHARED void cucorei_driver_log_explain(cucorei_CUresult result, char *text,
+                                               size_t capacity);
 
 /* Fills `table`, a struct of function pointers, by calling find(source, name) for each symbol. A
  * symbol that is not found gets NULL. Returns the name of the first required symbol that is
@@ -10078,6 +10246,7 @@ typedef struct cucorei_nvrtc_calls {
 
 typedef struct cucorei_nvjitlink_calls {
     CUCOREI_NVJITLINK_CALLS(CUCOREI_TOOL_MEMBER, CUCOREI_ABI_TYPE)
+    unsigned major;
     bool can_skip_cache; /* It can be told not to use its own cache, as it can from 12.5 on. */
 } cucorei_nvjitlink_calls;
 
@@ -10237,7 +10406,11 @@ static bool cucorei_result_is_fatal(cucorei_CUresult result) {
     case CUCOREI_CUDA_ERROR_MISALIGNED_ADDRESS:
     case CUCOREI_CUDA_ERROR_INVALID_ADDRESS_SPACE:
     case CUCOREI_CUDA_ERROR_INVALID_PC:
-    case CUCOREI_CUDA_ERROR_LAUNCH_FAILED: return true;
+    case CUCOREI_CUDA_ERROR_LAUNCH_FAILED:
+    case CUCOREI_CUDA_ERROR_CONTAINED:
+    case CUCOREI_CUDA_ERROR_TENSOR_MEMORY_LEAK:
+    case CUCOREI_CUDA_ERROR_MPS_CLIENT_TERMINATED:
+    case CUCOREI_CUDA_ERROR_EXTERNAL_DEVICE: return true;
     default: return false;
     }
 }
@@ -10271,15 +10444,27 @@ static CUCOREI_COLD void cucorei_result_report_fault(cucorei_CUresult result, co
 static CUCOREI_COLD void cucorei_result_report(cucore_status status, cucorei_CUresult result,
                                                const char *what) {
     const char *name = NULL, *meaning = NULL;
+    char reason[192] = "";
+    if (!cucorei_result_is_fatal(result) && cucorei_driver_is_running())
+        cucorei_driver_log_explain(result, reason, sizeof reason);
     cucorei_cu.GetErrorName(result, &name);
     cucorei_cu.GetErrorString(result, &meaning);
+    /* A driver that is shutting down no longer gives even that result's name. */
+    if (!meaning && result == CUCOREI_CUDA_ERROR_DEINITIALIZED) meaning = "the process is exiting";
     if (!name) name = "an unknown error";
     if (!meaning) meaning = "no details";
-    if (cucorei_result_is_fatal(result))
+    bool is_from_outside = result == CUCOREI_CUDA_ERROR_MPS_CLIENT_TERMINATED ||
+                           result == CUCOREI_CUDA_ERROR_EXTERNAL_DEVICE ||
+                           result == CUCOREI_CUDA_ERROR_ECC_UNCORRECTABLE;
+    if (is_from_outside)
+        cucorei_error_set(status, result,
+                          "%s failed with %s (%d): %s. This process cannot use CUDA again", what,
+                          name, result, meaning);
+    else if (cucorei_result_is_fatal(result))
         cucorei_result_report_fault(result, what, name, meaning);
     else
-        cucorei_error_set(status, result, "%s failed with %s (%d): %s", what, name, result,
-                          meaning);
+        cucorei_error_set(status, result, "%s failed with %s (%d): %s%s", what, name, result,
+                          meaning, reason);
 }
 
 CUCOREI_SHARED CUCOREI_COLD cucore_status cucorei_result_fail(cucorei_CUresult result,
@@ -10443,6 +10628,63 @@ CUCOREI_SHARED CUCOREI_COLD cucore_status cucorei_driver_too_old(int version, co
     return CUCOREI_UNSUPPORTED("%s needs a driver for CUDA %d.%d, and this one supports %d.%d",
                                what, version / 1000, version % 1000 / 10,
                                cucorei_driver.version / 1000, cucorei_driver.version % 1000 / 10);
+}
+
+/* ---- The driver's own error log ----
+ *
+ * From CUDA 12.9 on, the driver logs each failure of a call, and for some of them a reason first:
+ *
+ *     [10:41:33.745][140345290703744][CUDA][E] Null address specified
+ *     [10:41:33.745][140345290703744][CUDA][E] Returning 1 (CUDA_ERROR_INVALID_VALUE) from
+ * cuMemcpyAsync
+ *
+ * The second field is the thread. NVIDIA does not promise this form, so a log that has another
+ * simply gives no reason. */
+
+/* One line of the log. */
+typedef struct cucorei_log_line {
+    const char *thread; /* It ends at a bracket. */
+    const char *text;
+} cucorei_log_line;
+
+/* Takes the last line off a log, and says whether there was one of the known form. */
+static bool cucorei_driver_log_take_last(char *log, cucorei_log_line *line) {
+    size_t length = strlen(log);
+    if (length && log[length - 1] == '\n') log[length - 1] = '\0';
+    char *end_of_rest = strrchr(log, '\n');
+    if (!end_of_rest) return false;
+    *end_of_rest = '\0';
+    line->thread = strstr(end_of_rest + 1, "][");
+    line->text = strstr(end_of_rest + 1, "] ");
+    if (!line->thread || !line->text) return false;
+    line->thread += 2;
+    line->text += 2;
+    return true;
+}
+
+static bool cucorei_driver_log_lines_share_thread(cucorei_log_line a, cucorei_log_line b) {
+    return strncmp(a.thread, b.thread, strcspn(a.thread, "]") + 1) == 0;
+}
+
+CUCOREI_SHARED CUCOREI_COLD void cucorei_driver_log_explain(cucorei_CUresult result, char *text,
+                                                            size_t capacity) {
+    /* Driver 580 adds a notice that it has left lines out, and does not count that in the size. */
+    enum { ROOM_FOR_LINES = 512, ROOM_FOR_NOTICE = 256 };
+    const char *const failure_word = "Returning ";
+    char log[ROOM_FOR_LINES + ROOM_FOR_NOTICE] = "\n", wanted[32];
+    size_t size = ROOM_FOR_LINES;
+    cucorei_log_line failure, reason;
+    if (!cucorei_cu.LogsDumpToMemory || cucorei_cu.LogsDumpToMemory(NULL, log + 1, &size, 0))
+        return;
+    snprintf(wanted, sizeof wanted, "%s%d ", failure_word, result);
+    if (!cucorei_driver_log_take_last(log, &failure) ||
+        strstr(failure.text, wanted) != failure.text)
+        return;
+    if (!cucorei_driver_log_take_last(log, &reason) ||
+        strstr(reason.text, failure_word) == reason.text)
+        return;
+    if (cucorei_driver_log_lines_share_thread(failure, reason))
+        cucorei_message_append(text, capacity, "; the driver's log says: %s", reason.text);
 }
 
 /* ---- Scopes: driver calls that leave the thread as they found it ----
@@ -10634,6 +10876,7 @@ static bool cucorei_search_in_prefix(cucorei_tool_search *search) {
     static const char *const folders[] = {"/bin",
                                           "/bin/x64",
                                           "/bin/x86_64",
+                                          "/bin/arm64",
                                           "/nvvm/bin",
                                           "/nvvm/bin/x64",
                                           "/Library/bin",
@@ -10762,10 +11005,26 @@ static bool cucorei_search_near_path(cucorei_tool_search *search) {
            cucorei_search_descend(search, "/../../..", cucorei_search_in_own_wheel);
 }
 
+/* Whether some device is older than Turing, or sm_75. */
+static bool cucorei_machine_has_old_device(void) {
+    int count = 0, major = 0, minor = 0;
+    (void)cucorei_cu.DeviceGetCount(&count);
+    for (int device = 0; device < count; device++) {
+        if (cucorei_cu.DeviceGetAttribute(
+                &major, CUCOREI_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device) ||
+            cucorei_cu.DeviceGetAttribute(
+                &minor, CUCOREI_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device))
+            return false;
+        if (10 * major + minor < 75) return true;
+    }
+    return false;
+}
+
 /* Returns whether to try the tools of CUDA 12 before those of CUDA 13. A CUDA 12 driver cannot load
- * what the tools of CUDA 13 make. */
+ * what the tools of CUDA 13 make, and they make nothing for old devices. */
 static bool cucorei_search_prefers_cuda_12(void) {
-    return cucorei_driver_is_running() && cucorei_driver.version < 13000;
+    return cucorei_driver_is_running() &&
+           (cucorei_driver.version < 13000 || cucorei_machine_has_old_device());
 }
 
 /* Runs a step from the path `start` for each major version of the tool, the preferred one first. */
@@ -10922,6 +11181,7 @@ static bool cucorei_nvjitlink_accept_library(void *library, const char **symbol)
     void *address = cucorei_os_library_symbol(library, "nvJitLinkVersion");
     memcpy(&get_version, &address, sizeof address);
     if (get_version) get_version(&major, &minor);
+    cucorei_nvjitlink.major = major;
     cucorei_nvjitlink.can_skip_cache = major > 12 || minor >= 5;
     return !cucorei_entry_points_resolve(&cucorei_nvjitlink, symbols, CUCOREI_COUNT(symbols),
                                          cucorei_nvjitlink_find_symbol, library);
@@ -11128,8 +11388,10 @@ CUCOREI_SHARED void cucorei_toolkit_find_headers(cucorei_toolkit_headers *header
 #define CUCOREI_NVML_FILE "libnvidia-ml.so.1"
 #endif
 
-#define CUCOREI_NVML_SYMBOL(name, suffix, parameters) \
-    {"nvml" #name #suffix, offsetof(cucorei_nvml_calls, name), true},
+/* All are required but the temperature, whose call NVIDIA has deprecated. */
+#define CUCOREI_NVML_SYMBOL(name, suffix, parameters)          \
+    {"nvml" #name #suffix, offsetof(cucorei_nvml_calls, name), \
+     offsetof(cucorei_nvml_calls, name) != offsetof(cucorei_nvml_calls, DeviceGetTemperature)},
 static const cucorei_entry_point cucorei_nvml_symbols[] = {
     {"nvmlErrorString", offsetof(cucorei_nvml_calls, ErrorString), true},
     CUCOREI_NVML_CALLS(CUCOREI_NVML_SYMBOL, CUCOREI_ABI_TYPE)};
@@ -11413,10 +11675,12 @@ typedef struct cucorei_context_state {
     /* Unlike the handle it is never reused, and a device reset changes it. */
     unsigned long long id;
     int device;
-    size_t memory;          /* The size of the device's memory, in bytes. */
-    bool primary;           /* It is the device's primary context, which we have retained. */
-    bool reads_host_memory; /* Its kernels and copies reach ordinary host memory directly. */
-    bool held_by_list;      /* It is primary, and no shutdown has dropped that hold yet. */
+    size_t memory;             /* The size of the device's memory, in bytes. */
+    bool primary;              /* It is the device's primary context, which we have retained. */
+    bool reads_host_memory;    /* Its kernels and copies reach ordinary host memory directly. */
+    bool keeps_host_addresses; /* It has registered memory at the address that the host has. */
+    bool has_other_devices;    /* The machine has, so the program may have one of those current. */
+    bool held_by_list;         /* It is primary, and no shutdown has dropped that hold yet. */
     cucorei_atomic owns_handle;
     cucorei_atomic green;           /* The CUgreenCtx behind it, if there is one that we know of. */
     cucorei_atomic open_captures;   /* How many captures that this library began are open. */
@@ -12601,6 +12865,29 @@ CUDA_CORE_API cucore_status cucore_device_find_by_pci_id(const char *pci_id, int
     return cucorei_device_find(NULL, pci_id, device);
 }
 
+CUDA_CORE_API cucore_status cucore_device_find_by_luid(const void *luid, int *device) {
+    bool has_any = false;
+    int count = 0;
+    CUCOREI_ENTER_WITH(device);
+    CUCOREI_NEED(luid);
+    CUCOREI_TRY(cucorei_device_count(&count));
+    for (int i = 0; i < count; i++) {
+        char own[8];
+        unsigned nodes = 0;
+        cucorei_CUresult result = cucorei_cu.DeviceGetLuid(own, &nodes, i);
+        if (result == CUCOREI_CUDA_ERROR_NOT_SUPPORTED) continue;
+        CUCOREI_TRY(cucorei_result_check(result, "cuDeviceGetLuid"));
+        has_any = true;
+        if (memcmp(own, luid, sizeof own) != 0) continue;
+        *device = i;
+        return CUCORE_OK;
+    }
+    if (!has_any)
+        return CUCOREI_UNSUPPORTED("no device has an LUID, which only Windows gives; use the UUID");
+    return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND,
+                        "no CUDA device has this LUID; is the adapter NVIDIA's?");
+}
+
 CUDA_CORE_API cucore_status cucore_driver_version(int *version) {
     CUCOREI_ENTER_WITH(version);
     CUCOREI_TRY(cucorei_driver_need());
@@ -12721,7 +13008,7 @@ static cucore_status cucorei_state_retain_if_primary(cucorei_context_state *stat
 
 static cucore_status cucorei_state_fill(cucorei_context_state *state) {
     const size_t size = CUCOREI_SHARDS * sizeof *state->spare_events;
-    int pageable = 0;
+    int pageable = 0, same_address = 0, devices = 0;
     CUCOREI_ASSERT_CURRENT(state->handle);
     state->spare_events = (cucorei_spare_events *)cucorei_alloc_aligned(size, CUCOREI_CACHE_LINE);
     CUCOREI_GOT(state->spare_events);
@@ -12731,6 +13018,12 @@ static cucore_status cucorei_state_fill(cucorei_context_state *state) {
     CUCOREI_TRY(cucorei_device_get_attribute(
         state->device, CUCOREI_CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS, &pageable));
     state->reads_host_memory = pageable != 0;
+    CUCOREI_TRY(cucorei_device_get_attribute(
+        state->device, CUCOREI_CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM,
+        &same_address));
+    state->keeps_host_addresses = same_address != 0;
+    CUCOREI_TRY(CUCOREI_CU(DeviceGetCount, (&devices)));
+    state->has_other_devices = devices > 1;
     CUCOREI_TRY(CUCOREI_CU(DeviceTotalMem, (&state->memory, state->device)));
     return cucorei_state_retain_if_primary(state);
 }
@@ -14174,6 +14467,20 @@ CUDA_CORE_API cucore_status cucore_stream_create(cucore_context *context,
     CUCOREI_RETURN_IN(context->state->handle, cucorei_stream_create(context, options, stream));
 }
 
+/* Drivers 12.5 to 12.9 do not tell a green stream's context, so the program's word is taken. */
+static cucore_status cucorei_stream_ask_context(cucorei_CUstream handle,
+                                                const cucore_context *given,
+                                                cucorei_CUcontext *own) {
+    cucorei_CUresult result = cucorei_cu.StreamGetCtx(handle, own);
+    if (result == CUCOREI_CUDA_ERROR_NOT_SUPPORTED && given) {
+        *own = given->state->handle;
+        return CUCORE_OK;
+    }
+    return cucorei_result_explain(
+        result, "cuStreamGetCtx", CUCOREI_CUDA_ERROR_NOT_SUPPORTED, CUCORE_ERROR_UNSUPPORTED,
+        "this driver does not tell the context of a green context's stream; pass that context");
+}
+
 CUCOREI_SHARED cucore_status cucorei_stream_wrap(cucore_context *given, cucorei_CUstream handle,
                                                  cucore_stream **stream) {
     cucorei_CUcontext own = NULL;
@@ -14181,7 +14488,7 @@ CUCOREI_SHARED cucore_status cucorei_stream_wrap(cucore_context *given, cucorei_
     if (given) CUCOREI_EXPECT(given, cucorei_context_class);
     CUCOREI_TRY(cucorei_driver_need());
     if (!cucorei_stream_handle_is_default(handle))
-        CUCOREI_TRY(CUCOREI_CU(StreamGetCtx, (handle, &own)));
+        CUCOREI_TRY(cucorei_stream_ask_context(handle, given, &own));
     else if (!given)
         CUCOREI_TRY(cucorei_context_get_current("a default stream", &own));
     if (given && own && own != given->state->handle)
@@ -15319,9 +15626,20 @@ CUCOREI_SHARED CUCOREI_INLINE cucore_status cucorei_work_begin_inline(cucorei_wo
     return CUCORE_OK;
 }
 
+/* The driver checks a copy's pointers against the current context, if there is one, and not against
+ * the stream's. So the context of another device must not be current. */
+static CUCOREI_NOINLINE cucore_status cucorei_work_displace_context(cucorei_work *work) {
+    cucorei_CUcontext own = work->stream->state->handle, current = NULL;
+    cucore_status status = CUCOREI_CU(CtxGetCurrent, (&current));
+    if (status == CUCORE_OK && current && current != own)
+        status = cucorei_scope_make_current(own, &work->scope);
+    return status == CUCORE_OK ? status : cucorei_work_end(work, status);
+}
+
 CUCOREI_SHARED CUCOREI_NOINLINE cucore_status cucorei_work_begin(cucorei_work *work,
                                                                  cucore_stream *stream) {
-    return cucorei_work_begin_inline(work, stream);
+    CUCOREI_TRY(cucorei_work_begin_inline(work, stream));
+    return stream->state->has_other_devices ? cucorei_work_displace_context(work) : CUCORE_OK;
 }
 
 CUCOREI_SHARED cucore_status cucorei_work_enter(cucorei_work *work) {
@@ -15568,6 +15886,10 @@ static cucore_status cucorei_event_create(cucore_context *context,
         CUCOREI_OPTION(options, timing) ? 0u : (unsigned)CUCOREI_CU_EVENT_DISABLE_TIMING;
     if (CUCOREI_OPTION(options, ipc)) flags |= CUCOREI_CU_EVENT_INTERPROCESS;
     if (CUCOREI_OPTION(options, blocking_sync)) flags |= CUCOREI_CU_EVENT_BLOCKING_SYNC;
+    if (CUCOREI_OPTION(options, ipc))
+        CUCOREI_TRY(cucorei_device_require_feature(context->state->device,
+                                                   CUCOREI_CU_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED,
+                                                   "sharing events between processes"));
     cucore_event *fresh =
         CUCOREI_NEW(cucore_event, cucorei_event_class, context, CUCOREI_OPTION(options, label));
     CUCOREI_GOT(fresh);
@@ -15936,6 +16258,41 @@ CUDA_CORE_API cucore_status cucore_set_label(void *object, const char *label) {
     return CUCORE_OK;
 }
 
+/* ---- A context's limits ---- */
+
+static cucore_status cucorei_limit_check_result(cucorei_CUresult result, int limit,
+                                                const char *what) {
+    char reason[192] = "";
+    if (result == CUCOREI_CUDA_ERROR_UNSUPPORTED_LIMIT)
+        return CUCOREI_UNSUPPORTED("this device or driver has no limit %d", limit);
+    if (result != CUCOREI_CUDA_ERROR_INVALID_VALUE) return cucorei_result_check(result, what);
+    cucorei_driver_log_explain(result, reason, sizeof reason);
+    return CUCOREI_INVALID("the driver refuses limit %d, or its value%s", limit, reason);
+}
+
+CUDA_CORE_API cucore_status cucore_context_set_limit(cucore_context *context, int limit,
+                                                     size_t value) {
+    CUCOREI_ENTER();
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_driver_need());
+    if (cucorei_atomic_load(&context->state->open_captures))
+        return CUCOREI_UNSUPPORTED("changing a limit would break a capture that is open in the "
+                                   "context; end the capture first");
+    CUCOREI_RETURN_IN(
+        context->state->handle,
+        cucorei_limit_check_result(cucorei_cu.CtxSetLimit(limit, value), limit, "cuCtxSetLimit"));
+}
+
+CUDA_CORE_API cucore_status cucore_context_get_limit(cucore_context *context, int limit,
+                                                     size_t *value) {
+    CUCOREI_ENTER_WITH(value);
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_driver_need());
+    CUCOREI_RETURN_IN(
+        context->state->handle,
+        cucorei_limit_check_result(cucorei_cu.CtxGetLimit(value, limit), limit, "cuCtxGetLimit"));
+}
+
 /* ---- Shutdown ---- */
 
 static bool cucorei_shutdown_needs_contexts(cucorei_object *object) {
@@ -15999,6 +16356,20 @@ CUDA_CORE_API size_t cucore_shutdown(void) {
     cucorei_crew_dismiss();
     cucorei_globals_reset();
     return leaks;
+}
+
+/* ---- The values of macros, as functions ---- */
+
+CUDA_CORE_API int cucore_version(void) {
+    return CUCORE_VERSION;
+}
+
+CUDA_CORE_API struct CUstream_st *cucore_stream_legacy_handle(void) {
+    return CUCORE_STREAM_LEGACY;
+}
+
+CUDA_CORE_API struct CUstream_st *cucore_stream_per_thread_handle(void) {
+    return CUCORE_STREAM_PER_THREAD;
 }
 
 /* ---- What the kernel for batches is told; its source includes this too ---- */
@@ -17044,6 +17415,9 @@ struct cucore_buffer {
     bool was_listed; /* It has been, so the observer has heard of its memory. */
     uint16_t guard;  /* Its block has so many more bytes at each end, which are the observer's. */
     bool is_kept;    /* It is in a list for the open captures, whose lock guards this. */
+    bool has_other_address; /* It is registered memory that its device knows by another address. */
+    bool has_grown;         /* It is virtual memory in more than one mapping. */
+    bool is_exported;       /* It is virtual memory that another process may have. */
     /* How many watches had begun when it was listed or, if it has been kept, at its latest release.
      */
     cucorei_atomic watches_begun;
@@ -17202,6 +17576,12 @@ CUCOREI_SHARED cucore_status cucorei_virtual_mr_create(cucore_context *context, 
                                                        const cucore_mr_virtual_options *options,
                                                        cucore_mr **created);
 
+/* Fails unless a device can export and import virtual memory. */
+CUCOREI_SHARED cucore_status cucorei_virtual_need_sharing(int device);
+
+/* Whether a resource, which may be NULL, is a virtual one that was created with ipc. */
+CUCOREI_SHARED bool cucorei_mr_shares_virtual_memory(const cucore_mr *mr);
+
 /* ---- Plain resources: one driver allocation for each buffer (plain.c) ---- */
 
 /* Creates a plain resource for a checked kind of memory, with no choice of NUMA node. */
@@ -17274,6 +17654,16 @@ static inline cucore_status cucorei_operand_init(const cucore_span *span,
     cucore_location location = span->buffer ? span->buffer->location : cucorei_location(0, 0);
     return cucorei_operand_init_at(span, location, operand);
 }
+
+/* Gives the address by which a context's kernels know some memory. That is the host's own, but for
+ * registered memory under Windows, under WSL2, and on old or integrated devices. */
+CUCOREI_SHARED cucore_status cucorei_address_for_device(const cucorei_context_state *state,
+                                                        const void *pointer, void **address);
+
+/* Holds a context on the operand's device: its buffer's context, if that is on the device. *context
+ * must be NULL on entry. */
+CUCOREI_SHARED cucore_status cucorei_operand_hold_context(const cucorei_operand *operand,
+                                                          cucore_context **context);
 
 /* Sets and returns the error for using ordinary host memory on a stream that is being captured. */
 CUCOREI_SHARED cucore_status cucorei_capture_refuse_ordinary_memory(void);
@@ -17547,7 +17937,8 @@ typedef enum cucorei_ipc_kind {
     CUCOREI_IPC_EVENT,
     CUCOREI_IPC_PLAIN_BUFFER,
     CUCOREI_IPC_POOL_BUFFER,
-    CUCOREI_IPC_EMPTY_BUFFER
+    CUCOREI_IPC_EMPTY_BUFFER,
+    CUCOREI_IPC_VIRTUAL_BUFFER
 } cucorei_ipc_kind;
 
 /* The contents of a cucore_ipc_descriptor. Other processes read this layout, which docs/sharing.md
@@ -17564,7 +17955,8 @@ typedef struct cucorei_ipc_fields {
     /* The driver's handle or, for a pool of device memory, the device's UUID. */
     unsigned char handle[64];
     uint64_t address; /* Where the exporter has an allocation from a pool. */
-    unsigned char reserved[24];
+    uint64_t mapped;  /* The size of an allocation of virtual memory. */
+    unsigned char reserved[16];
     uint64_t checksum; /* It covers every byte before it. */
 } cucorei_ipc_fields;
 CUCOREI_STATIC_ASSERT(ipc_size, sizeof(cucorei_ipc_fields) == CUCORE_IPC_SIZE);
@@ -20598,7 +20990,10 @@ static cucore_status cucorei_request_relieve(cucorei_pool_request *request) {
     request->reclaims++;
     request->charges = cucorei_atomic_load(&pool->charges);
     CUCOREI_TRY(cucorei_shortage_reclaim(&request->shortage));
-    CUCOREI_TRY(cucorei_stream_drain(request->stream));
+    /* Only without pools can this be a capturing stream, and then no free is pending on it. */
+    cucorei_stream_mode mode = CUCOREI_EAGER;
+    if (!pool->handle) CUCOREI_TRY(cucorei_stream_get_mode(request->stream, &mode));
+    if (mode == CUCOREI_EAGER) CUCOREI_TRY(cucorei_stream_drain(request->stream));
     /* A released pool may have been waiting for that stream. */
     cucorei_collect_due(CUCOREI_MAY_BLOCK);
     return pool->foreign ? CUCORE_OK : cucorei_pool_trim(pool);
@@ -20886,6 +21281,21 @@ CUCOREI_SHARED cucore_status cucorei_pool_admit_device(const cucorei_pool *pool,
     return CUCOREI_CU(MemPoolSetAccess, (pool->handle, &all, 1));
 }
 
+/* Opens a pinned pool to every device, as plain pinned memory is, so that copies need no set-up. */
+static cucore_status cucorei_pool_admit_all(cucorei_pool *pool) {
+    int count = 0;
+    CUCOREI_TRY(cucorei_pool_admit_device(pool, pool->device));
+    if (pool->state->has_other_devices) CUCOREI_TRY(cucorei_device_count(&count));
+    for (int device = 0; device < count; device++) {
+        int has_pools = 0;
+        CUCOREI_TRY(cucorei_device_get_attribute(
+            device, CUCOREI_CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, &has_pools));
+        if (has_pools && device != pool->device)
+            CUCOREI_TRY(cucorei_pool_set_access(pool, device, CUCORE_ACCESS_READ_WRITE));
+    }
+    return CUCORE_OK;
+}
+
 /* Checks that a device supports the pinned pool that the options ask for. Some systems have pinned
  * pools but no NUMA nodes, and there *place is changed to the host as a whole. */
 static cucore_status cucorei_pool_place_pinned(int device, const cucore_mr_pool_options *options,
@@ -20908,12 +21318,22 @@ static cucore_status cucorei_pool_place_pinned(int device, const cucore_mr_pool_
 static cucore_status cucorei_pool_describe(int device, int32_t kind,
                                            const cucore_mr_pool_options *options,
                                            cucorei_CUmemPoolProps *properties) {
+    int handle_types = 0;
     memset(properties, 0, sizeof *properties);
     CUCOREI_TRY(cucorei_device_require_feature(device,
                                                CUCOREI_CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
                                                "pools; use cucore_mr_create_plain"));
+    if (options->ipc)
+        CUCOREI_TRY(cucorei_device_get_attribute(
+            device, CUCOREI_CU_DEVICE_ATTRIBUTE_MEMPOOL_SUPPORTED_HANDLE_TYPES, &handle_types));
+    if (options->ipc && !(handle_types & CUCOREI_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR))
+        return CUCOREI_UNSUPPORTED("device %d cannot share a pool by a file descriptor", device);
     if (options->max_size) CUCOREI_NEED_VERSION(12020, "a pool's max_size");
     if (kind == CUCORE_MEMORY_MANAGED) CUCOREI_NEED_VERSION(13000, "a managed pool");
+    if (kind == CUCORE_MEMORY_MANAGED)
+        CUCOREI_TRY(cucorei_device_require_feature(
+            device, CUCOREI_CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS,
+            "managed pools; cucore_mr_create_plain gives managed memory"));
     CUCOREI_TRY(cucorei_placement_choose(kind, device, options->numa, &properties->location));
     properties->allocType = kind == CUCORE_MEMORY_MANAGED ? CUCOREI_CU_MEM_ALLOCATION_TYPE_MANAGED
                                                           : CUCOREI_CU_MEM_ALLOCATION_TYPE_PINNED;
@@ -20966,8 +21386,7 @@ static cucore_status cucorei_pool_mr_create(cucore_context *context, int32_t kin
         pool->own_stream && !options->max_size && !options->ipc && cucorei_heap_is_wanted();
     cucore_status status = has_heap ? cucorei_heap_create(pool) : CUCORE_OK;
     if (status == CUCORE_OK) status = cucorei_pool_open(pool, &properties, options->idle_limit);
-    if (status == CUCORE_OK && kind == CUCORE_MEMORY_PINNED)
-        status = cucorei_pool_admit_device(pool, pool->device);
+    if (status == CUCORE_OK && kind == CUCORE_MEMORY_PINNED) status = cucorei_pool_admit_all(pool);
     if (status == CUCORE_OK && options->ipc) status = cucorei_pool_mr_share(mr);
     if (status != CUCORE_OK) return cucorei_object_discard(mr, status);
     cucorei_object_adopt(mr, cucore_owned());
@@ -21035,6 +21454,8 @@ CUDA_CORE_API cucore_status cucore_mr_from_current_pool(cucore_context *context,
     CUCOREI_ENTER_WITH(mr);
     CUCOREI_EXPECT(context, cucorei_context_class);
     CUCOREI_TRY(cucorei_driver_need());
+    CUCOREI_TRY(cucorei_device_require_feature(
+        context->state->device, CUCOREI_CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, "pools"));
     CUCOREI_TRY(CUCOREI_CU(DeviceGetMemPool, (&handle, context->state->device)));
     return cucorei_pool_mr_wrap(context, handle, cucore_borrowed(), NULL, mr);
 }
@@ -22421,7 +22842,7 @@ static cucore_status cucorei_virtual_get_access(cucorei_CUdeviceptr address,
 
 /* Gives access to pages that have just been mapped. The first pages of a block are open to the
  * resource's device alone, and later ones to each device as the start of the block is. Pinned pages
- * are open to the host as well. */
+ * are open to the host and, at first, to every device. */
 static cucore_status cucorei_virtual_open_pages(const cucore_mr *mr, cucorei_CUdeviceptr base,
                                                 size_t offset, size_t size) {
     cucorei_CUmemAccessDesc host = {((const cucorei_virtual *)mr->self)->properties.location,
@@ -22431,9 +22852,10 @@ static cucore_status cucorei_virtual_open_pages(const cucore_mr *mr, cucorei_CUd
         CUCOREI_TRY(CUCOREI_CU(MemSetAccess, (base + offset, size, &host, 1)));
     CUCOREI_TRY(cucorei_device_count(&count));
     for (int device = 0; device < count; device++) {
-        bool own = device == cucorei_mr_state(mr)->device;
-        cucorei_CUmemAccessDesc grant =
-            cucorei_access_describe(device, own ? CUCORE_ACCESS_READ_WRITE : CUCORE_ACCESS_NONE);
+        bool is_open =
+            device == cucorei_mr_state(mr)->device || mr->location.kind == CUCORE_MEMORY_PINNED;
+        cucorei_CUmemAccessDesc grant = cucorei_access_describe(
+            device, is_open ? CUCORE_ACCESS_READ_WRITE : CUCORE_ACCESS_NONE);
         if (offset) CUCOREI_TRY(cucorei_virtual_get_access(base, &grant));
         if (grant.flags) CUCOREI_TRY(CUCOREI_CU(MemSetAccess, (base + offset, size, &grant, 1)));
     }
@@ -22501,16 +22923,40 @@ static void cucorei_virtual_mr_close(cucore_mr *mr) {
     cucorei_alloc_free(mr->self);
 }
 
+CUCOREI_SHARED cucore_status cucorei_virtual_need_sharing(int device) {
+    if (!CUCOREI_HAS_DESCRIPTORS)
+        return CUCOREI_UNSUPPORTED("virtual memory is shared only on Linux");
+    return cucorei_device_require_feature(
+        device, CUCOREI_CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED,
+        "sharing virtual memory by a file descriptor");
+}
+
+CUCOREI_SHARED bool cucorei_mr_shares_virtual_memory(const cucore_mr *mr) {
+    return mr && mr->methods == &cucorei_virtual_methods &&
+           ((const cucorei_virtual *)mr->self)->properties.requestedHandleTypes;
+}
+
 /* Checks that the device supports this kind of virtual memory, and fills in the properties and the
  * page size. */
 static cucore_status cucorei_virtual_describe(const cucorei_context_state *state, int32_t kind,
-                                              cucore_numa numa, cucorei_virtual *self) {
+                                              const cucore_mr_virtual_options *options,
+                                              cucorei_virtual *self) {
+    cucore_numa numa = options->numa;
     cucorei_CUmemAllocationProp *properties = &self->properties;
     cucorei_CUmemGenericAllocationHandle trial = 0;
     CUCOREI_TRY(cucorei_device_require_feature(
         state->device, CUCOREI_CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
         "virtual memory"));
     CUCOREI_TRY(cucorei_placement_choose(kind, state->device, numa, &properties->location));
+    if (kind == CUCORE_MEMORY_PINNED)
+        CUCOREI_TRY(cucorei_device_require_feature(
+            state->device,
+            CUCOREI_CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
+            "pinned memory that is virtual or on a chosen NUMA node"));
+    if (options->ipc) {
+        CUCOREI_TRY(cucorei_virtual_need_sharing(state->device));
+        properties->requestedHandleTypes = CUCOREI_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    }
     properties->type = CUCOREI_CU_MEM_ALLOCATION_TYPE_PINNED;
     CUCOREI_TRY(cucorei_placement_check_result(
         cucorei_cu.MemGetAllocationGranularity(&self->page, properties, 0), properties->location,
@@ -22537,8 +22983,8 @@ CUCOREI_SHARED cucore_status cucorei_virtual_mr_create(cucore_context *context, 
     if (!self) return cucorei_object_discard(mr, CUCORE_ERROR_OUT_OF_MEMORY);
     cucore_status status = cucorei_scope_enter(context->state->handle, &scope);
     if (status == CUCORE_OK)
-        status = cucorei_scope_leave(
-            &scope, cucorei_virtual_describe(context->state, kind, options->numa, self));
+        status = cucorei_scope_leave(&scope,
+                                     cucorei_virtual_describe(context->state, kind, options, self));
     if (status != CUCORE_OK) return cucorei_object_discard(mr, status);
     size_t reserve = options->reserve ? options->reserve : context->state->memory;
     self->reserve = cucorei_virtual_block_size(mr, reserve);
@@ -22560,6 +23006,8 @@ CUDA_CORE_API cucore_status cucore_mr_create_virtual(cucore_context *context,
     CUCOREI_TRY(cucorei_numa_check(kind, options->numa));
     if (kind == CUCORE_MEMORY_MANAGED)
         return CUCOREI_INVALID("virtual memory is device or pinned memory, not managed");
+    if (options->ipc && kind != CUCORE_MEMORY_DEVICE)
+        return CUCOREI_UNSUPPORTED("only virtual memory on a device can have ipc");
     return cucorei_virtual_mr_create(context, kind, options, mr);
 }
 
@@ -22600,6 +23048,8 @@ CUDA_CORE_API cucore_status cucore_buffer_grow(cucore_buffer *buffer, size_t siz
     CUCOREI_TRY(cucorei_virtual_expect(buffer, &mr));
     if (size < buffer->size)
         return CUCOREI_INVALID("a buffer of %zu bytes cannot shrink to %zu", buffer->size, size);
+    if (buffer->is_exported && size > buffer->size)
+        return CUCOREI_UNSUPPORTED("a buffer that has been exported cannot grow");
     cucorei_block block = cucorei_buffer_block(buffer);
     CUCOREI_TRY(cucorei_scope_enter(cucorei_mr_state(mr)->handle, &scope));
     CUCOREI_TRY(cucorei_scope_leave(&scope, cucorei_virtual_extend_block(mr, size, &block)));
@@ -22607,6 +23057,7 @@ CUDA_CORE_API cucore_status cucore_buffer_grow(cucore_buffer *buffer, size_t siz
     /* The observer hears of an empty buffer's first memory when that is listed. */
     if (cucorei_is_observed() && buffer->is_listed)
         cucorei_buffer_notify(buffer, CUCOREI_TAKES_MEMORY, block.size - buffer->block_size);
+    if (buffer->pointer && block.size > buffer->block_size) buffer->has_grown = true;
     buffer->pointer = block.pointer;
     cucorei_global_lock_acquire(CUCOREI_RANK_PUBLISH);
     buffer->block_size = block.size;
@@ -22713,8 +23164,8 @@ CUDA_CORE_API cucore_status cucore_mr_create_plain(cucore_context *context,
     if (options && options->numa.chosen) {
         /* cuMemHostAlloc cannot be told a node, so this uses virtual memory. A reserve of 1 byte
          * makes each range no larger than its block. */
-        cucore_mr_virtual_options on_node = {options->label, CUCORE_MEMORY_PINNED, 1,
-                                             options->numa};
+        cucore_mr_virtual_options on_node = {options->label, CUCORE_MEMORY_PINNED, 1, options->numa,
+                                             false};
         return cucorei_virtual_mr_create(context, kind, &on_node, mr);
     }
     CUCOREI_TRY(cucorei_driver_need());
@@ -22732,6 +23183,26 @@ CUDA_CORE_API cucore_status cucore_mr_create_plain(cucore_context *context,
  *
  * They are destroyed in that order. So first the work that uses the memory finishes, then the
  * memory is unpinned, and only then is it given back to its owner. */
+
+static cucore_status cucorei_address_ask_driver(void **address) {
+    cucorei_CUdeviceptr mapped = 0;
+    cucorei_CUresult result = cucorei_cu.MemHostGetDevicePointer(&mapped, *address, 0);
+    /* The driver does not answer for pinned memory from a pool, which has only one address. */
+    if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_result_check(result, "cuMemHostGetDevicePointer"));
+    *address = (void *)(uintptr_t)mapped;
+    return CUCORE_OK;
+}
+
+CUCOREI_SHARED cucore_status cucorei_address_for_device(const cucorei_context_state *state,
+                                                        const void *pointer, void **address) {
+    cucore_location location;
+    *address = (void *)(uintptr_t)pointer;
+    if (state->keeps_host_addresses) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_location_query(pointer, &location));
+    if (location.kind != CUCORE_MEMORY_PINNED) return CUCORE_OK;
+    CUCOREI_RETURN_IN(state->handle, cucorei_address_ask_driver(address));
+}
 
 typedef struct cucorei_registration {
     cucorei_object object;
@@ -22768,13 +23239,15 @@ static const cucorei_class cucorei_registration_class = {
 /* Pins memory for all contexts. If the driver refuses and `read_only` is set, it tries again with
  * the flag for memory that cannot be written. */
 static cucore_status cucorei_registration_pin(void *pointer, size_t size, bool read_only) {
-    unsigned flags = CUCOREI_CU_MEMHOSTREGISTER_PORTABLE;
+    unsigned flags = CUCOREI_CU_MEMHOSTREGISTER_PORTABLE | CUCOREI_CU_MEMHOSTREGISTER_DEVICEMAP;
     /* The same memory may be waiting in the deferred queue to be unpinned. */
     cucorei_collect_before_creating();
     cucorei_CUresult result = cucorei_cu.MemHostRegister(pointer, size, flags);
     if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE && read_only)
         result =
             cucorei_cu.MemHostRegister(pointer, size, flags | CUCOREI_CU_MEMHOSTREGISTER_READ_ONLY);
+    if (result == CUCOREI_CUDA_ERROR_NOT_SUPPORTED && read_only)
+        return CUCOREI_UNSUPPORTED("this device cannot pin pages that are not writable");
     if (result == CUCOREI_CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED)
         return CUCOREI_INVALID(
             "some of the %zu bytes at %p are registered already%s", size, pointer,
@@ -22833,7 +23306,11 @@ CUDA_CORE_API cucore_status cucore_buffer_register(cucore_context *context, void
     CUCOREI_TRY(cucorei_range_check(pointer, size));
     CUCOREI_TRY(cucorei_data_check(pointer, "pointer"));
     CUCOREI_TRY(cucorei_driver_need());
+    CUCOREI_TRY(cucorei_device_require_feature(
+        context->state->device, CUCOREI_CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED,
+        "pinning the program's own memory; cucore_mr_create_plain gives pinned memory"));
     CUCOREI_TRY(cucorei_buffer_wrap(pointer, size, cucore_borrowed(), pinned_options, &pinned));
+    pinned->has_other_address = !context->state->keeps_host_addresses;
     cucore_status status = cucorei_scope_enter(context->state->handle, &scope);
     if (status == CUCORE_OK)
         status = cucorei_scope_leave(&scope,
@@ -23721,10 +24198,8 @@ CUCOREI_SHARED cucore_status cucorei_staging_warm_up(cucorei_context_state *stat
  *   pinned blocks. The driver does any other. Either way, the call is finished with the ordinary
  *   memory on return. */
 
-/* Holds a context on the operand's device: its buffer's context, if that is on the device. *context
- * must be NULL on entry. */
-static cucore_status cucorei_operand_hold_context(const cucorei_operand *operand,
-                                                  cucore_context **context) {
+CUCOREI_SHARED cucore_status cucorei_operand_hold_context(const cucorei_operand *operand,
+                                                          cucore_context **context) {
     if (operand->span.buffer) CUCOREI_TRY(cucorei_buffer_context(operand->span.buffer, context));
     if (!*context || (*context)->state->device != operand->device) {
         *context = NULL;
@@ -24437,7 +24912,10 @@ static cucore_status cucorei_batch_queue_item(cucorei_batch *batch, const cucore
     CUCOREI_TRY(cucorei_work_uses_operand(work, &from));
     CUCOREI_TRY(cucorei_work_uses_operand(work, &to));
     if (to.ordinary || from.ordinary) return cucorei_copy_ordinary(work, &to, &from, &pending);
-    if (work->capture || cucorei_operands_are_peers(&to, &from))
+    /* Only a single copy takes the host's address of memory that the device has another for. */
+    bool may_be_registered = to.kind == CUCORE_MEMORY_PINNED || from.kind == CUCORE_MEMORY_PINNED;
+    if (work->capture || cucorei_operands_are_peers(&to, &from) ||
+        (may_be_registered && !work->stream->state->keeps_host_addresses))
         return cucorei_copy_queue_direct(work, &to, &from);
     return cucorei_batch_add(batch, cucorei_to_deviceptr(to.span.data),
                              cucorei_to_deviceptr(from.span.data), from.span.size);
@@ -24556,7 +25034,9 @@ static cucore_status cucorei_fill_queue_memset(const cucorei_work *work,
  */
 static cucore_status cucorei_fill_device(const cucorei_work *work, cucore_span target,
                                          const cucorei_fill_pattern *pattern) {
-    cucorei_CUdeviceptr address = cucorei_to_deviceptr(target.data);
+    void *on_device = NULL;
+    CUCOREI_TRY(cucorei_address_for_device(work->stream->state, target.data, &on_device));
+    cucorei_CUdeviceptr address = cucorei_to_deviceptr(on_device);
     /* This is the widest value that both the address and the pattern's size are multiples of. */
     size_t width =
         (size_t)1 << cucorei_lowest_bit(address | pattern->size | CUCOREI_FILL_WIDEST_MEMSET);
@@ -24637,12 +25117,21 @@ static cucore_status cucorei_managed_check_span(const cucore_span *span) {
                            cucorei_memory_kind_name(location.kind));
 }
 
+static cucore_status cucorei_managed_need_concurrency(int device) {
+    return cucorei_device_require_feature(device,
+                                          CUCOREI_CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS,
+                                          "concurrent access to managed memory, which this needs; "
+                                          "the driver moves such memory itself");
+}
+
 /* Turns a place into the number that the driver uses: a device's ordinal, or CU_DEVICE_CPU. */
 static cucore_status cucorei_managed_place_to_ordinal(cucore_location place, int *ordinal) {
     *ordinal = place.kind == CUCORE_MEMORY_DEVICE ? place.device : CUCOREI_CU_DEVICE_CPU;
-    if (place.kind == CUCORE_MEMORY_DEVICE) return cucorei_device_check(place.device);
     if (place.kind == CUCORE_MEMORY_HOST) return CUCORE_OK;
-    return CUCOREI_INVALID("place must be of kind host or device, not %d", (int)place.kind);
+    if (place.kind != CUCORE_MEMORY_DEVICE)
+        return CUCOREI_INVALID("place must be of kind host or device, not %d", (int)place.kind);
+    CUCOREI_TRY(cucorei_device_check(place.device));
+    return cucorei_managed_need_concurrency(place.device);
 }
 
 /* Turns the driver's number back into a place, which is zero if the driver gave none. */
@@ -24702,6 +25191,7 @@ CUDA_CORE_API cucore_status cucore_managed_advise(cucore_span span, cucore_advic
 static cucore_status cucorei_managed_begin_work(cucorei_work *work, cucore_stream *stream,
                                                 const cucore_span *span, const char *what) {
     CUCOREI_TRY(cucorei_managed_check_span(span));
+    CUCOREI_TRY(cucorei_managed_need_concurrency(stream->state->device));
     CUCOREI_TRY(cucorei_work_begin(work, stream));
     cucore_status status = work->capture
                                ? cucorei_stream_refuse_in_capture(CUCOREI_CAPTURING, what)
@@ -24793,12 +25283,29 @@ static cucore_status cucorei_word_check(const cucore_span *word, uint64_t value)
     return CUCORE_OK;
 }
 
-/* Begins work that uses a word, with the stream's context current. After a failure there is nothing
- * to end. */
+/* Fails if the stream's device lacks words of this size, or this comparison. */
+static cucore_status cucorei_word_need_support(const cucore_stream *stream, size_t size,
+                                               cucore_comparison comparison) {
+    CUCOREI_TRY(cucorei_stream_check(stream));
+    int device = stream->state->device;
+    if (size == sizeof(uint64_t))
+        CUCOREI_TRY(cucorei_device_require_feature(
+            device, CUCOREI_CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS, "words of 8 bytes"));
+    if (comparison != CUCORE_WAIT_NOR) return CUCORE_OK;
+    return cucorei_device_require_feature(
+        device, CUCOREI_CU_DEVICE_ATTRIBUTE_CAN_USE_STREAM_WAIT_VALUE_NOR, "CUCORE_WAIT_NOR");
+}
+
+/* Begins work that uses a word, with the stream's context current, and gives its address there.
+ * After a failure there is nothing to end. */
 static cucore_status cucorei_word_begin_work(cucorei_work *work, cucore_stream *stream,
-                                             const cucore_span *word) {
+                                             const cucore_span *word,
+                                             cucorei_CUdeviceptr *address) {
+    void *on_device = NULL;
     CUCOREI_TRY(cucorei_work_begin(work, stream));
-    cucore_status status = cucorei_work_uses(work, cucorei_buffer_tracked(word->buffer));
+    cucore_status status = cucorei_address_for_device(stream->state, word->data, &on_device);
+    *address = cucorei_to_deviceptr(on_device);
+    if (status == CUCORE_OK) status = cucorei_work_uses(work, cucorei_buffer_tracked(word->buffer));
     if (status == CUCORE_OK) status = cucorei_work_enter(work);
     return status == CUCORE_OK ? status : cucorei_work_end(work, status);
 }
@@ -24815,12 +25322,13 @@ static cucore_status cucorei_word_end_work(cucorei_work *work, cucorei_CUresult 
 
 CUDA_CORE_API cucore_status cucore_stream_write_value(cucore_stream *stream, cucore_span word,
                                                       uint64_t value) {
-    cucorei_CUdeviceptr address = cucorei_to_deviceptr(word.data);
+    cucorei_CUdeviceptr address = 0;
     cucorei_work work;
     CUCOREI_ENTER();
     CUCOREI_TRY(cucorei_word_check(&word, value));
     CUCOREI_TRY(cucorei_span_check_target(&word));
-    CUCOREI_TRY(cucorei_word_begin_work(&work, stream, &word));
+    CUCOREI_TRY(cucorei_word_need_support(stream, word.size, CUCORE_WAIT_EQUAL));
+    CUCOREI_TRY(cucorei_word_begin_work(&work, stream, &word, &address));
     cucorei_CUresult result =
         word.size == 4 ? cucorei_cu.StreamWriteValue32(work.handle, address, (uint32_t)value, 0)
                        : cucorei_cu.StreamWriteValue64(work.handle, address, value, 0);
@@ -24829,14 +25337,15 @@ CUDA_CORE_API cucore_status cucore_stream_write_value(cucore_stream *stream, cuc
 
 CUDA_CORE_API cucore_status cucore_stream_wait_value(cucore_stream *stream, cucore_span word,
                                                      cucore_comparison comparison, uint64_t value) {
-    cucorei_CUdeviceptr address = cucorei_to_deviceptr(word.data);
+    cucorei_CUdeviceptr address = 0;
     unsigned flags = (unsigned)comparison;
     cucorei_work work;
     CUCOREI_ENTER();
     CUCOREI_TRY(cucorei_word_check(&word, value));
     if ((unsigned)comparison > CUCORE_WAIT_NOR)
         return CUCOREI_INVALID("%d is no cucore_comparison", (int)comparison);
-    CUCOREI_TRY(cucorei_word_begin_work(&work, stream, &word));
+    CUCOREI_TRY(cucorei_word_need_support(stream, word.size, comparison));
+    CUCOREI_TRY(cucorei_word_begin_work(&work, stream, &word, &address));
     cucorei_CUresult result =
         word.size == 4 ? cucorei_cu.StreamWaitValue32(work.handle, address, (uint32_t)value, flags)
                        : cucorei_cu.StreamWaitValue64(work.handle, address, value, flags);
@@ -24917,12 +25426,13 @@ CUDA_CORE_API cucore_status cucore_context_warm_up(cucore_context *context, size
  * are damaged or out of date, before the driver sees them. */
 
 #define CUCOREI_IPC_MAGIC "cucoreIP"
-enum { CUCOREI_IPC_VERSION = 1 };
+enum { CUCOREI_IPC_VERSION = 2 };
 
 CUCOREI_SHARED void cucorei_ipc_encode(cucorei_ipc_fields *ipc, cucorei_ipc_kind kind,
                                        cucore_ipc_descriptor *descriptor) {
     memcpy(ipc->magic, CUCOREI_IPC_MAGIC, sizeof ipc->magic);
-    ipc->version = CUCOREI_IPC_VERSION;
+    /* Version 2 only adds a kind, so older libraries are still given all that they can read. */
+    ipc->version = kind == CUCOREI_IPC_VIRTUAL_BUFFER ? 2 : 1;
     ipc->kind = (uint32_t)kind;
     ipc->exporter = cucorei_identity_get();
     ipc->checksum = cucorei_checksum(ipc, offsetof(cucorei_ipc_fields, checksum));
@@ -24944,6 +25454,7 @@ static bool cucorei_ipc_kinds_agree(const cucorei_ipc_fields *ipc) {
     case CUCOREI_IPC_POOL:
     case CUCOREI_IPC_POOL_BUFFER: return on_device || ipc->memory_kind == CUCORE_MEMORY_PINNED;
     case CUCOREI_IPC_PLAIN_BUFFER: return on_device;
+    case CUCOREI_IPC_VIRTUAL_BUFFER: return on_device && ipc->version >= 2;
     case CUCOREI_IPC_EMPTY_BUFFER:
         return cucorei_memory_kind_name((int32_t)ipc->memory_kind) != NULL;
     default: return ipc->kind == CUCOREI_IPC_EVENT;
@@ -25305,6 +25816,8 @@ static cucore_status cucorei_ipc_export_plain_buffer(const cucore_buffer *buffer
 
 static cucore_status cucorei_ipc_check_plain_export(const cucore_buffer *buffer) {
     int capable = 0;
+    if (cucorei_mr_shares_virtual_memory(cucorei_buffer_mr(buffer->root)))
+        return CUCOREI_UNSUPPORTED("virtual memory is exported by cucore_buffer_to_ipc_fd");
     if (buffer->location.kind == CUCORE_MEMORY_DEVICE)
         CUCOREI_TRY(cucorei_pointer_get_attribute(
             buffer->pointer, CUCOREI_CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, &capable));
@@ -25550,10 +26063,156 @@ CUDA_CORE_API cucore_status cucore_buffer_from_ipc(cucore_context *context, cons
                              ipc.memory_kind == CUCORE_MEMORY_DEVICE ? context->state->device : 0);
         return cucorei_buffer_wrap(NULL, 0, cucore_borrowed(), options, buffer);
     }
+    if (ipc.kind == CUCOREI_IPC_VIRTUAL_BUFFER)
+        return CUCOREI_INVALID(
+            "the descriptor is of virtual memory, for cucore_buffer_from_ipc_fd");
     CUCOREI_TRY(cucorei_ipc_check_exporter(&ipc));
     if (ipc.kind == CUCOREI_IPC_POOL_BUFFER) CUCOREI_TRY(cucorei_shared_pool_hold(ipc.pool, &mr));
     cucore_status status = cucorei_ipc_import_buffer(mr, &ipc, options, buffer);
     cucorei_object_drop(mr);
+    return status;
+}
+
+/* ---- Sharing virtual memory ----
+ *
+ * A file descriptor stands for the physical pages of one mapping, and keeps them alive. The
+ * importer maps them into a range of its own. Its buffer's owner is that mapping, and so is
+ * destroyed only once the work that uses the buffer has finished. */
+
+static cucore_status cucorei_virtual_export_fd(const cucore_buffer *root, int *fd) {
+    cucorei_CUmemGenericAllocationHandle pages = 0;
+    CUCOREI_TRY(CUCOREI_CU(MemRetainAllocationHandle, (&pages, root->pointer)));
+    cucore_status status =
+        CUCOREI_CU(MemExportToShareableHandle,
+                   (fd, pages, CUCOREI_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
+    CUCOREI_CLEAN_UP(MemRelease, (pages));
+    if (status == CUCORE_OK) cucorei_fd_close_on_exec(*fd);
+    return status;
+}
+
+CUDA_CORE_API cucore_status cucore_buffer_to_ipc_fd(cucore_buffer *buffer,
+                                                    cucore_ipc_descriptor *descriptor, int *fd) {
+    cucorei_ipc_fields ipc;
+    cucorei_scope scope;
+    int exported = -1;
+    if (fd) *fd = -1;
+    CUCOREI_ENTER_WITH(descriptor);
+    CUCOREI_NEED(fd);
+    CUCOREI_EXPECT(buffer, cucorei_buffer_class);
+    cucore_buffer *root = buffer->root;
+    const cucore_mr *mr = cucorei_buffer_mr(root);
+    if (!cucorei_mr_shares_virtual_memory(mr))
+        return CUCOREI_UNSUPPORTED("this is for a buffer from a virtual resource with ipc");
+    if (!buffer->size) return CUCOREI_INVALID("the buffer is empty");
+    if (root->has_grown)
+        return CUCOREI_UNSUPPORTED("a buffer that has grown is in several parts, and cannot be "
+                                   "exported; create it with its whole size");
+    CUCOREI_TRY(cucorei_driver_need());
+    CUCOREI_TRY(cucorei_scope_enter(cucorei_mr_state(mr)->handle, &scope));
+    CUCOREI_TRY(cucorei_scope_leave(&scope, cucorei_virtual_export_fd(root, &exported)));
+    cucorei_global_lock_acquire(CUCOREI_RANK_PUBLISH);
+    root->is_exported = true;
+    cucorei_global_lock_release(CUCOREI_RANK_PUBLISH);
+    memset(&ipc, 0, sizeof ipc);
+    ipc.memory_kind = CUCORE_MEMORY_DEVICE;
+    ipc.read_only = buffer->read_only;
+    ipc.offset = (uintptr_t)buffer->pointer - (uintptr_t)root->pointer;
+    ipc.size = buffer->size;
+    ipc.mapped = root->block_size;
+    cucorei_ipc_encode(&ipc, CUCOREI_IPC_VIRTUAL_BUFFER, descriptor);
+    *fd = exported;
+    return CUCORE_OK;
+}
+
+/* The owner of an imported buffer. Its parent is the context. */
+typedef struct cucorei_virtual_import {
+    cucorei_object object;
+    cucorei_CUdeviceptr base; /* It is 0 until a range has been reserved. */
+    size_t size;
+    bool is_mapped;
+} cucorei_virtual_import;
+
+static cucorei_verdict cucorei_virtual_import_destroy(cucorei_object *object) {
+    const cucorei_virtual_import *import = (const cucorei_virtual_import *)object;
+    if (import->is_mapped) CUCOREI_CLEAN_UP(MemUnmap, (import->base, import->size));
+    if (import->base) CUCOREI_CLEAN_UP(MemAddressFree, (import->base, import->size));
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_virtual_import_class = {
+    "virtual import", cucorei_virtual_import_destroy, NULL, CUCOREI_INTERNAL, NULL};
+
+static cucore_status cucorei_virtual_import_map_pages(cucorei_virtual_import *import,
+                                                      cucorei_CUmemGenericAllocationHandle pages) {
+    cucorei_CUdeviceptr base = 0;
+    cucorei_CUresult result = cucorei_cu.MemAddressReserve(&base, import->size, 0, 0, 0);
+    if (result == CUCOREI_CUDA_SUCCESS) {
+        import->base = base;
+        result = cucorei_cu.MemMap(base, import->size, 0, pages, 0);
+    }
+    import->is_mapped = result == CUCOREI_CUDA_SUCCESS;
+    if (result != CUCOREI_CUDA_ERROR_INVALID_VALUE && result != CUCOREI_CUDA_ERROR_NOT_SUPPORTED)
+        return cucorei_result_check(result, "mapping the exporter's memory");
+    return CUCOREI_INVALID("the file descriptor's memory does not have the descriptor's %zu bytes; "
+                           "are they of the same buffer?",
+                           import->size);
+}
+
+static cucore_status cucorei_virtual_import_map(cucorei_virtual_import *import, int fd,
+                                                int device) {
+    cucorei_CUmemAccessDesc grant = cucorei_access_describe(device, CUCORE_ACCESS_READ_WRITE);
+    cucorei_CUmemGenericAllocationHandle pages = 0;
+    cucorei_CUresult result = cucorei_cu.MemImportFromShareableHandle(
+        &pages, (void *)(intptr_t)fd, CUCOREI_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+    if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE || result == CUCOREI_CUDA_ERROR_UNKNOWN ||
+        result == CUCOREI_CUDA_ERROR_OPERATING_SYSTEM)
+        return CUCOREI_INVALID("file descriptor %d is not one of exported virtual memory", fd);
+    CUCOREI_TRY(cucorei_result_check(result, "cuMemImportFromShareableHandle"));
+    cucore_status status = cucorei_virtual_import_map_pages(import, pages);
+    CUCOREI_CLEAN_UP(MemRelease, (pages));
+    CUCOREI_TRY(status);
+    return CUCOREI_CU_OR(MemSetAccess, (import->base, import->size, &grant, 1), INVALID_DEVICE,
+                         UNSUPPORTED, "the memory is on a device that this context's cannot reach");
+}
+
+static cucore_status cucorei_virtual_import_wrap(cucorei_virtual_import *import,
+                                                 const cucorei_ipc_fields *ipc,
+                                                 cucore_buffer **buffer) {
+    cucore_buffer_options options = {
+        NULL, (cucore_context *)import->object.parent, NULL, {0, 0}, ipc->read_only != 0};
+    CUCOREI_TRY(cucorei_buffer_wrap((char *)(uintptr_t)import->base + ipc->offset, ipc->size,
+                                    cucore_borrowed(), options, buffer));
+    cucorei_object_set_owner(*buffer, import);
+    cucorei_buffer_enlist(*buffer);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_buffer_from_ipc_fd(cucore_context *context,
+                                                      const void *descriptor, size_t size, int fd,
+                                                      cucore_buffer **buffer) {
+    cucorei_ipc_fields ipc;
+    cucorei_scope scope;
+    CUCOREI_ENTER_WITH(buffer);
+    CUCOREI_TRY(cucorei_ipc_decode(descriptor, size, CUCOREI_IPC_PLAIN_BUFFER, &ipc));
+    if (ipc.kind != CUCOREI_IPC_VIRTUAL_BUFFER)
+        return CUCOREI_INVALID(
+            "the descriptor is not of virtual memory; use cucore_buffer_from_ipc");
+    if (!ipc.size || ipc.offset > ipc.mapped || ipc.size > ipc.mapped - ipc.offset)
+        return CUCOREI_INVALID("the descriptor's range is empty, or reaches beyond its allocation");
+    if (fd < 0) return CUCOREI_INVALID("fd is %d; it comes with the descriptor", fd);
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_driver_need());
+    CUCOREI_TRY(cucorei_virtual_need_sharing(context->state->device));
+    cucorei_virtual_import *import =
+        CUCOREI_NEW(cucorei_virtual_import, cucorei_virtual_import_class, context, NULL);
+    CUCOREI_GOT(import);
+    import->size = (size_t)ipc.mapped;
+    cucore_status status = cucorei_scope_enter(context->state->handle, &scope);
+    if (status == CUCORE_OK)
+        status = cucorei_scope_leave(
+            &scope, cucorei_virtual_import_map(import, fd, context->state->device));
+    if (status == CUCORE_OK) status = cucorei_virtual_import_wrap(import, &ipc, buffer);
+    cucorei_object_drop(import);
     return status;
 }
 
@@ -28321,7 +28980,7 @@ CUCOREI_SHARED cucore_status cucorei_build_use_tool(cucorei_build *build, cucore
     cucorei_probe probe = cucorei_probe_take(path, name, &unread);
     /* If the file has changed since loading, the probe does not describe the tool that runs. */
     const cucorei_hash *loaded = &cucorei_tools[name].stamp;
-    if (probe.kind != name || memcmp(&probe.value, loaded, sizeof *loaded) != 0)
+    if (probe.kind != (uint64_t)name || memcmp(&probe.value, loaded, sizeof *loaded) != 0)
         cucorei_build_forgo_cache(build, "\"%s\" has changed since it was loaded", path);
     cucorei_build_add_probe(build, probe, path);
     return CUCORE_OK;
@@ -30012,16 +30671,21 @@ CUCOREI_SHARED void cucorei_nvrtc_get_archs(cucorei_nvrtc_archs *known) {
  * device. */
 static cucore_status cucorei_nvrtc_fit_target(cucorei_build_target *target) {
     cucorei_nvrtc_archs known;
+    if (cucorei_nvrtc_version.major > cucorei_driver.version / 1000)
+        return CUCOREI_UNSUPPORTED(
+            "a driver for CUDA %d cannot load what NVRTC %d makes; update it, "
+            "or `" CUCOREI_PIP_NVRTC_12 "`",
+            cucorei_driver.version / 1000, cucorei_nvrtc_version.major);
     cucorei_nvrtc_get_archs(&known);
     int device_arch = (int)strtol(target->arch, NULL, 10);
     int best = known.count ? 0 : device_arch;
     for (int i = 0; i < known.count; i++)
         if (known.numbers[i] <= device_arch && known.numbers[i] > best) best = known.numbers[i];
     if (!best)
-        return CUCOREI_UNSUPPORTED("NVRTC %d.%d cannot compile for a device as old as sm_%d; name "
-                                   "an older NVRTC in CUDA_CORE_NVRTC",
-                                   cucorei_nvrtc_version.major, cucorei_nvrtc_version.minor,
-                                   device_arch);
+        return CUCOREI_UNSUPPORTED(
+            "NVRTC %d.%d cannot compile for a device as old as sm_%d; name "
+            "an older NVRTC in CUDA_CORE_NVRTC, or `" CUCOREI_PIP_NVRTC_12 "`",
+            cucorei_nvrtc_version.major, cucorei_nvrtc_version.minor, device_arch);
     if (best != device_arch && target->kind == CUCORE_CODE_CUBIN) target->kind = CUCORE_CODE_PTX;
     snprintf(target->arch, sizeof target->arch, "%d", best);
     return CUCORE_OK;
@@ -30312,7 +30976,8 @@ CUCOREI_SHARED cucore_status cucorei_link_check_definitions(cucore_code *const *
 /* ---- Linking with nvJitLink or the driver ----
  *
  * nvJitLink is preferred. The driver's own linker is used if the options ask for it, or if
- * nvJitLink is not installed and the build needs nothing that only nvJitLink can do. */
+ * nvJitLink is not installed or does not suit the machine, and the build needs nothing that only
+ * nvJitLink can do. */
 
 /* Returns the size of an input as linkers want it, which for PTX includes the terminating NUL. */
 static size_t cucorei_link_input_size(const cucore_code *input) {
@@ -30488,6 +31153,25 @@ static cucore_status cucorei_link_with_nvjitlink(cucorei_build *build, cucore_co
     return status;
 }
 
+static int cucorei_nvjitlink_try_flag(void *flag) {
+    const char *flags[] = {(const char *)flag};
+    cucorei_nvJitLinkHandle linker = NULL;
+    int result = cucorei_nvjitlink.Create(&linker, 1, flags);
+    if (linker) cucorei_nvjitlink.Destroy(&linker);
+    return result;
+}
+
+/* Whether nvJitLink can link for the context's own device, which may be newer than it is, and for
+ * its driver, which may be older. */
+static bool cucorei_nvjitlink_suits(const cucorei_build *build) {
+    char flag[32];
+    int result = 0;
+    if (build->target.is_explicit) return true;
+    if ((int)cucorei_nvjitlink.major > cucorei_driver.version / 1000) return false;
+    snprintf(flag, sizeof flag, "-arch=sm_%s", build->target.arch);
+    return cucorei_tool_run(cucorei_nvjitlink_try_flag, flag, &result) != CUCORE_OK || !result;
+}
+
 /* The options of one link by the driver, and the buffers into which the driver writes its logs.
  * They must last until the link state is destroyed. */
 typedef struct cucorei_driver_link {
@@ -30509,6 +31193,7 @@ static void cucorei_driver_link_add_options(const cucorei_build *build, cucorei_
     char *suffix = NULL;
     uintptr_t arch = strtoul(build->target.arch, &suffix, 10);
     if (*suffix == 'a') arch += CUCOREI_CU_COMPUTE_ACCELERATED_TARGET_BASE;
+    if (*suffix == 'f') arch += CUCOREI_CU_COMPUTE_FAMILY_TARGET_BASE;
     cucorei_driver_link_add_option(link, CUCOREI_CU_JIT_ERROR_LOG_BUFFER, (uintptr_t)link->errors);
     cucorei_driver_link_add_option(link, CUCOREI_CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
                                    sizeof link->errors - 1);
@@ -30623,7 +31308,7 @@ CUCOREI_SHARED cucore_status cucorei_build_link(cucorei_build *build, cucore_cod
         bool optional = !obstacle;
         cucore_status status = cucorei_build_use_tool(build, CUCOREI_LIBRARY_NVJITLINK, optional);
         if (status != CUCORE_OK && !optional) return status;
-        use_nvjitlink = status == CUCORE_OK;
+        use_nvjitlink = status == CUCORE_OK && (!optional || cucorei_nvjitlink_suits(build));
     }
     CUCOREI_TRY(use_nvjitlink ? cucorei_link_with_nvjitlink(build, code)
                               : cucorei_link_with_driver(build, code));
@@ -32168,15 +32853,23 @@ cucorei_arg_describe_flaw(const cucore_arg *arg, const char *problem, char *text
 CUCOREI_SHARED bool cucorei_arg_is_on_host(const cucore_arg *arg) {
     if (cucorei_arg_input(arg)) return cucorei_arg_input(arg)->is_on_host;
     if (!cucorei_arg_is_memory(arg)) return false;
-    return arg->kind == CUCORE_ARG_HOST_SPAN ||
-           (arg->buffer && arg->buffer->location.kind == CUCORE_MEMORY_HOST);
+    if (arg->kind == CUCORE_ARG_HOST_SPAN) return true;
+    return arg->buffer && (arg->buffer->location.kind == CUCORE_MEMORY_HOST ||
+                           arg->buffer->root->has_other_address);
 }
 
 CUCOREI_SHARED CUCOREI_COLD cucore_status cucorei_value_is_out_of_reach(
     const void *value, const cucorei_context_state *state, bool *is_out_of_reach) {
     const void *address = *(void *const *)value;
     cucore_location location;
+    void *on_device = NULL;
     *is_out_of_reach = false;
+    CUCOREI_TRY(cucorei_address_for_device(state, address, &on_device));
+    if (on_device != address)
+        return CUCOREI_UNSUPPORTED(
+            "a kernel cannot take registered memory on device %d, which has another address for "
+            "it; copy it, or use pinned memory from cucore_mr_create_plain",
+            state->device);
     if (state->reads_host_memory || !address) return CUCORE_OK;
     CUCOREI_TRY(cucorei_location_query(address, &location));
     *is_out_of_reach = location.kind == CUCORE_MEMORY_HOST;
@@ -32443,7 +33136,7 @@ static CUCOREI_NOINLINE size_t cucorei_args_pack_fast(cucore_args args, size_t i
         if (buffer || arg->kind != CUCORE_ARG_SCALAR || arg->size != parameter.size) {
             if (arg->kind != CUCORE_ARG_BUFFER || parameter.size != sizeof(void *) ||
                 !cucorei_object_is(buffer, &cucorei_buffer_class) ||
-                buffer->location.kind == CUCORE_MEMORY_HOST)
+                buffer->location.kind == CUCORE_MEMORY_HOST || buffer->root->has_other_address)
                 break;
             if (buffer->root->tracked.home != stream) *must_track = true;
             word = (uintptr_t)buffer->pointer;
@@ -32735,6 +33428,27 @@ CUDA_CORE_API cucore_status cucore_launch_raw(cucore_stream *stream, cucore_kern
     CUCOREI_NEED(config);
     CUCOREI_RETURN_DEED(CUCOREI_LAUNCHES, stream, &request, NULL,
                         cucorei_launch_raw(stream, &request));
+}
+
+static cucore_status cucorei_stream_set_attribute(cucore_stream *stream,
+                                                  const cucore_launch_attribute *attribute) {
+    cucorei_CUkernelNodeAttrValue value;
+    memcpy(&value, &attribute->value, sizeof value);
+    CUCOREI_TRY(cucorei_stream_need_eager(stream, "setting a stream's attribute"));
+    cucorei_CUresult result =
+        cucorei_cu.StreamSetAttribute(cucorei_stream_handle(stream), attribute->id, &value);
+    if (result != CUCOREI_CUDA_ERROR_INVALID_VALUE)
+        return cucorei_result_check(result, "cuStreamSetAttribute");
+    return CUCOREI_INVALID("the driver refuses attribute %d for a stream, or its value",
+                           attribute->id);
+}
+
+CUDA_CORE_API cucore_status cucore_stream_set_attribute(cucore_stream *stream,
+                                                        const cucore_launch_attribute *attribute) {
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_stream_check(stream));
+    CUCOREI_NEED(attribute);
+    CUCOREI_RETURN_IN(stream->state->handle, cucorei_stream_set_attribute(stream, attribute));
 }
 
 /* ---- Marking any object as used ----
@@ -34886,7 +35600,7 @@ static const char *const cucorei_convert_tiles_ptx[] = {
  * memcpy, and never reached by a cast, through which an optimiser may read stale data. */
 
 /* The version of DLPack that these structs mirror, and that exported tensors carry. */
-enum { CUCOREI_DLPACK_MAJOR_VERSION = 1, CUCOREI_DLPACK_MINOR_VERSION = 3 };
+enum { CUCOREI_DLPACK_MAJOR_VERSION = 1, CUCOREI_DLPACK_MINOR_VERSION = 4 };
 
 enum {
     CUCOREI_DLPACK_FLAG_BITMASK_READ_ONLY = 1,
@@ -35244,6 +35958,13 @@ CUCOREI_SHARED cucore_status cucorei_view_need_own_device(const cucore_stream *s
                                                           const cucore_view *target,
                                                           const cucore_view *source);
 
+/* Does a strided copy of which at least one view is on another device than the stream. `spare` is
+ * overwritten. This is in peer_copy.c. */
+CUCOREI_SHARED cucore_status cucorei_view_copy_between_devices(cucore_stream *stream,
+                                                               const cucore_view *target,
+                                                               const cucore_view *source,
+                                                               cucorei_route *spare);
+
 /* Checks that the target is not read-only, and has the source's shape. */
 CUCOREI_SHARED cucore_status cucorei_view_check_pair(const cucore_view *target,
                                                      const cucore_view *source);
@@ -35369,7 +36090,12 @@ CUCOREI_SHARED cucore_status cucorei_stream_hold_or_legacy(cucore_stream *given,
 /* Orders one of the library's streams and a numbered one, without blocking. If ours_first is set,
  * the numbered stream waits for the work queued on ours so far. Otherwise ours waits for it. */
 CUCOREI_SHARED cucore_status cucorei_stream_order_with_number(cucore_stream *ours, intptr_t number,
+                                                              cucore_location location,
                                                               bool ours_first);
+
+/* Waits until the host may read the memory, at this location, that a stream has produced. */
+CUCOREI_SHARED cucore_status cucorei_stream_hand_to_host(cucore_stream *stream,
+                                                         cucore_location location);
 
 /* Checks that a number from the program is one of the values of cucore_copy_mode. */
 static inline cucore_status cucorei_copy_mode_check(cucore_copy_mode mode) {
@@ -35496,7 +36222,8 @@ static const struct {
                               {"float8_e4m3fn", 8, 0},  {"float8_e4m3fnuz", 8, 0},
                               {"float8_e5m2", 8, 0},    {"float8_e5m2fnuz", 8, 0},
                               {"float8_e8m0fnu", 8, 0}, {"float6_e2m3fn", 6, 0},
-                              {"float6_e3m2fn", 6, 0},  {"float4_e2m1fn", 4, 0}};
+                              {"float6_e3m2fn", 6, 0},  {"float4_e2m1fn", 4, 0},
+                              {"bcomplex", 0, 0}};
 
 CUDA_CORE_API const char *cucore_dtype_name(cucore_dtype dtype, char name[CUCORE_DTYPE_NAME_SIZE]) {
     if (!name) return "";
@@ -35594,10 +36321,10 @@ CUCOREI_SHARED const char *cucorei_dims_format(cucorei_dims_text *list, const in
 }
 
 CUCOREI_SHARED cucore_status cucorei_location_refuse_kind(int32_t type) {
-    static const char *const names[] = {NULL,     NULL,        NULL,        NULL,      "OpenCL",
-                                        NULL,     NULL,        "Vulkan",    "Metal",   "VPI",
-                                        "ROCm",   "ROCm host", "extension", NULL,      "oneAPI",
-                                        "WebGPU", "Hexagon",   "MAIA",      "Trainium"};
+    static const char *const names[] = {
+        NULL,      NULL,   NULL,       NULL,        "OpenCL",    NULL,    NULL,     "Vulkan",
+        "Metal",   "VPI",  "ROCm",     "ROCm host", "extension", NULL,    "oneAPI", "WebGPU",
+        "Hexagon", "MAIA", "Trainium", "TPU",       "TPU host",  "Ascend"};
     const char *name = type >= 0 && type < (int32_t)CUCOREI_COUNT(names) ? names[type] : NULL;
     return CUCOREI_UNSUPPORTED("device type %d (%s) is not host, device, pinned or managed memory",
                                (int)type, name ? name : "unknown");
@@ -37179,13 +37906,22 @@ static void cucorei_job_order_by_source(cucorei_job *job) {
     }
 }
 
+/* Gives a job the route's addresses, as its device knows them. */
+static cucore_status cucorei_job_set_addresses(cucorei_job *job, const cucorei_route *route) {
+    void *target = NULL, *source = NULL;
+    CUCOREI_TRY(cucorei_address_for_device(job->stream->state, route->target, &target));
+    CUCOREI_TRY(cucorei_address_for_device(job->stream->state, route->source, &source));
+    job->target = (char *)target;
+    job->source = (const char *)source;
+    return CUCORE_OK;
+}
+
 /* Runs a job along a route, of whose strides `per_byte` make a byte. The caller has set the job's
  * stream, buffers, sizes and types, and for a fill its value. */
 static cucore_status cucorei_job_run(cucorei_job *job, const cucorei_route *route, int per_byte) {
     const cucorei_plan *plan = &route->plan;
     const cucorei_axis only_element = {1, job->target_size, 0};
-    job->target = route->target;
-    job->source = route->source;
+    CUCOREI_TRY(cucorei_job_set_addresses(job, route));
     job->count = plan->count;
     job->axis_count = CUCOREI_MAX(plan->axis_count, 1);
     job->axes[0] = only_element;
@@ -37228,8 +37964,8 @@ CUCOREI_SHARED CUCOREI_NOINLINE cucore_status cucorei_route_copy_on_device(cucor
     long long threads = CUCOREI_MIN(plan->count, INT32_MAX);
     cucorei_carried_grid grid = {(unsigned)((threads - 1) / CUCOREI_COPY_BLOCK + 1),
                                  CUCOREI_COPY_BLOCK, 0};
-    job.target = route->target;
-    return cucorei_job_launch(&job, CUCOREI_COPY_ANYTHING, grid, route->source,
+    CUCOREI_TRY(cucorei_job_set_addresses(&job, route));
+    return cucorei_job_launch(&job, CUCOREI_COPY_ANYTHING, grid, job.source,
                               CUCORE_BY_VALUE(*plan));
 }
 
@@ -37461,8 +38197,7 @@ static CUCOREI_NOINLINE cucore_status cucorei_view_try_staging(cucore_stream *st
     *is_done = host->memory.kind == CUCORE_MEMORY_HOST && route->plan.word &&
                (size_t)route->plan.count >= CUCOREI_SMALLEST_STAGED &&
                cucorei_view_item_bits(other) % 8 == 0 &&
-               cucorei_view_item_bits(host->view) % 8 == 0 &&
-               !cucorei_view_is_on_other_device(other, stream);
+               cucorei_view_item_bits(host->view) % 8 == 0;
     if (!*is_done) return CUCORE_OK;
     cucorei_view_dense_like(host->view, &dense);
     return cucorei_view_copy_staged(stream, host, other, &dense, route, is_upload, is_done);
@@ -37490,9 +38225,9 @@ CUCOREI_SHARED cucore_status cucorei_view_copy_across_bus(cucore_stream *stream,
 /* ---- Copies between views: choosing the way ----
  *
  * cucorei_view_copy plans a copy, and then picks the first of these that can do it: a plain copy
- * of one run of bytes, a loop on the host, one of the ways of bus_copy.c, or a kernel. A copy that
- * none of them can do, such as one between views that overlap, takes a detour: it is split into two
- * that they can, by way of a dense scratch array. */
+ * of one run of bytes, a loop on the host, one of the ways of peer_copy.c or bus_copy.c, or a
+ * kernel. A copy that none of them can do, such as one between views that overlap, takes a detour:
+ * it is split into two that they can, by way of a dense scratch array. */
 
 CUCOREI_SHARED cucore_status cucorei_view_operand_init(const cucore_view *view,
                                                        cucorei_view_operand *operand) {
@@ -37600,8 +38335,8 @@ CUCOREI_SHARED cucore_status cucorei_view_need_own_device(const cucore_stream *s
     if (!cucorei_view_is_on_other_device(source, stream) &&
         !cucorei_view_is_on_other_device(target, stream))
         return CUCORE_OK;
-    return CUCOREI_UNSUPPORTED("a strided copy needs a stream of the device that its memory is on; "
-                               "between devices, copy a contiguous view");
+    return CUCOREI_UNSUPPORTED("converting or filling a view needs a stream of the device that its "
+                               "memory is on; only cucore_view_copy goes between devices");
 }
 
 /* Returns whether the plan is one dense run of more than eight packed elements, which does not end
@@ -37631,13 +38366,15 @@ CUCOREI_SHARED cucore_status cucorei_view_copy(cucore_stream *stream, const cuco
         cucorei_route_copy_on_host(&route);
         return CUCORE_OK;
     }
+    if (cucorei_view_is_on_other_device(source, stream) ||
+        cucorei_view_is_on_other_device(target, stream))
+        return cucorei_view_copy_between_devices(stream, target, source, &route);
     if (to.memory.ordinary || from.memory.ordinary)
         return cucorei_view_copy_across_bus(stream, &to, &from, &route);
     bool crosses_bus = cucorei_memory_kind_is_host(to.memory.kind) !=
                        cucorei_memory_kind_is_host(from.memory.kind);
     if (crosses_bus && cucorei_plan_suits_pitched_copy(&route.plan))
         return cucorei_view_copy_pitched(stream, &to, &from, &route);
-    CUCOREI_TRY(cucorei_view_need_own_device(stream, target, source));
     return cucorei_route_copy_on_device(stream, &route, target->buffer, source->buffer);
 }
 
@@ -37681,6 +38418,84 @@ CUDA_CORE_API cucore_status cucore_view_copy(cucore_stream *stream, const cucore
     CUCOREI_TRY(cucorei_view_check_target(target));
     CUCOREI_RETURN_DEED(CUCOREI_COPIES_VIEW, stream, target, source,
                         cucorei_view_copy(stream, target, source));
+}
+
+/* ---- Strided copies between devices ----
+ *
+ * Only a run of bytes can cross from one device to another, since the two need not be peers. So a
+ * view on another device, which is called remote here, goes one of two ways. If it has no gaps, it
+ * crosses as it is, and is rearranged on the stream's own device. If it has some, it is packed or
+ * unpacked where it is, on a stream that lasts for this call. */
+
+/* One copy to or from a remote view that has gaps. */
+typedef struct cucorei_remote_copy {
+    cucore_stream *stream, *remote_stream;
+    cucore_view packed; /* It has the remote view's elements, on that device, with no gaps. */
+} cucorei_remote_copy;
+
+/* Queues a copy on the remote stream, in the order of the program's. */
+static cucore_status cucorei_remote_copy_there(const cucorei_remote_copy *copy,
+                                               const cucore_view *target,
+                                               const cucore_view *source) {
+    CUCOREI_TRY(cucorei_stream_wait_stream(copy->remote_stream, copy->stream));
+    CUCOREI_TRY(cucorei_view_copy(copy->remote_stream, target, source));
+    return cucorei_stream_wait_stream(copy->stream, copy->remote_stream);
+}
+
+static cucore_status cucorei_remote_copy_run(const cucorei_remote_copy *copy,
+                                             const cucore_view *target, const cucore_view *source,
+                                             bool packs_source) {
+    if (packs_source) {
+        CUCOREI_TRY(cucorei_remote_copy_there(copy, &copy->packed, source));
+        return cucorei_view_copy(copy->stream, target, &copy->packed);
+    }
+    CUCOREI_TRY(cucorei_view_copy(copy->stream, &copy->packed, source));
+    return cucorei_remote_copy_there(copy, target, &copy->packed);
+}
+
+/* Creates a hidden stream in a context that has the view's memory. */
+static cucore_status cucorei_view_create_remote_stream(const cucore_view *view,
+                                                       cucore_stream **stream) {
+    cucorei_view_operand operand;
+    cucore_context *context = NULL;
+    cucorei_scope scope;
+    CUCOREI_TRY(cucorei_view_operand_init(view, &operand));
+    CUCOREI_TRY(cucorei_operand_hold_context(&operand.memory, &context));
+    cucore_status status = cucorei_scope_enter(context->state->handle, &scope);
+    if (status == CUCORE_OK)
+        status = cucorei_scope_leave(&scope, cucorei_stream_create(context, NULL, stream));
+    cucorei_object_drop(context);
+    if (status == CUCORE_OK) cucorei_object_hide(*stream);
+    return status;
+}
+
+static cucore_status cucorei_view_copy_remote_gaps(cucore_stream *stream, const cucore_view *target,
+                                                   const cucore_view *source, bool packs_source) {
+    const cucore_view *remote = packs_source ? source : target;
+    cucorei_remote_copy copy;
+    copy.stream = stream;
+    CUCOREI_TRY(cucorei_view_create_remote_stream(remote, &copy.remote_stream));
+    cucorei_view_dense_like(remote, &copy.packed);
+    cucore_status status = cucorei_view_allocate_internal(
+        &copy.packed, (int64_t)cucore_view_count(remote), copy.remote_stream);
+    if (status == CUCORE_OK) {
+        status = cucorei_remote_copy_run(&copy, target, source, packs_source);
+        cucorei_object_release(&copy.packed.buffer->tracked.object);
+    }
+    cucorei_object_drop(copy.remote_stream);
+    return status;
+}
+
+CUCOREI_SHARED CUCOREI_NOINLINE cucore_status
+cucorei_view_copy_between_devices(cucore_stream *stream, const cucore_view *target,
+                                  const cucore_view *source, cucorei_route *spare) {
+    bool is_source_remote = cucorei_view_is_on_other_device(source, stream);
+    const cucore_view *remote = is_source_remote ? source : target;
+    cucorei_detour detour = {remote, remote->dtype, false};
+    CUCOREI_TRY(cucorei_host_data_check_stream(stream, "a strided copy between devices"));
+    if (cucorei_view_is_one_run(remote, spare))
+        return cucorei_view_take_detour(stream, target, source, detour);
+    return cucorei_view_copy_remote_gaps(stream, target, source, is_source_remote);
 }
 
 /* ---- Conversions between types, and typed fills ----
@@ -38071,16 +38886,54 @@ CUCOREI_SHARED cucore_status cucorei_stream_hold_or_legacy(cucore_stream *given,
     return status;
 }
 
-CUCOREI_SHARED CUCOREI_NOINLINE cucore_status cucorei_stream_order_with_number(cucore_stream *ours,
-                                                                               intptr_t number,
-                                                                               bool ours_first) {
+/* Makes one of our streams, and a numbered one, follow one another. */
+static cucore_status cucorei_stream_order_with(cucore_stream *ours, cucore_context *context,
+                                               intptr_t number, bool ours_first) {
     cucore_stream *theirs = NULL;
-    if (cucorei_stream_has_number(ours, number)) return CUCORE_OK;
-    CUCOREI_TRY(cucorei_stream_hold_numbered(cucorei_stream_context(ours), number, &theirs));
+    if (context->state == ours->state && cucorei_stream_has_number(ours, number)) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_stream_hold_numbered(context, number, &theirs));
     cucore_status status = ours_first ? cucorei_stream_wait_stream(theirs, ours)
                                       : cucorei_stream_wait_stream(ours, theirs);
     cucorei_object_drop(theirs);
     return status;
+}
+
+/* Frameworks run in the primary context of their memory's device, so that is whose default stream
+ * they mean. A party that was handed memory of a context of ours on that device may mean that
+ * one's, and then the primary context need not even have been started. */
+CUCOREI_SHARED CUCOREI_NOINLINE cucore_status cucorei_stream_order_with_number(
+    cucore_stream *ours, intptr_t number, cucore_location location, bool ours_first) {
+    const cucorei_context_state *state = ours->state;
+    int device = location.kind == CUCORE_MEMORY_DEVICE ? location.device : state->device;
+    bool is_default = cucorei_stream_handle_is_default((cucorei_CUstream)number);
+    cucore_context *primary = NULL;
+    unsigned flags = 0;
+    int is_started = 1;
+    if (!is_default || device == state->device) {
+        CUCOREI_TRY(
+            cucorei_stream_order_with(ours, cucorei_stream_context(ours), number, ours_first));
+        if (!is_default || state->primary) return CUCORE_OK;
+        CUCOREI_TRY(CUCOREI_CU(DevicePrimaryCtxGetState, (device, &flags, &is_started)));
+    }
+    if (!is_started) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_device_check(device));
+    CUCOREI_TRY(cucorei_context_create_primary(device, NULL, &primary));
+    cucorei_object_keep_private(primary);
+    cucore_status status = cucorei_stream_order_with(ours, primary, number, ours_first);
+    cucorei_object_drop(primary);
+    return status;
+}
+
+/* Without concurrent access, the host may touch managed memory only while no kernel runs at all. */
+CUCOREI_SHARED cucore_status cucorei_stream_hand_to_host(cucore_stream *stream,
+                                                         cucore_location location) {
+    int is_concurrent = 1;
+    CUCOREI_TRY(cucorei_stream_sync(stream));
+    if (location.kind == CUCORE_MEMORY_MANAGED)
+        CUCOREI_TRY(cucorei_device_get_attribute(
+            stream->state->device, CUCOREI_CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS,
+            &is_concurrent));
+    return is_concurrent ? CUCORE_OK : cucorei_context_sync(cucorei_stream_context(stream));
 }
 
 CUCOREI_SHARED inline bool cucorei_location_serves_as(cucore_location actual,
@@ -38290,14 +39143,15 @@ static inline cucore_status cucorei_dlpack_resolve_request(const cucore_view *vi
  * on the host has no stream that could wait, so this blocks for it. For any other, its stream is
  * made to wait. Does nothing if producer is NULL, or if the consumer asked for no ordering. */
 static inline cucore_status cucorei_dlpack_order_consumer(cucore_stream *producer,
+                                                          const cucore_view *view,
                                                           const cucorei_dlpack_terms *terms) {
     int32_t kind = terms->location.kind;
     if (!producer || terms->stream == CUCOREI_STREAM_NUMBER_UNORDERED) return CUCORE_OK;
     if (kind == CUCORE_MEMORY_HOST ||
         (kind == CUCORE_MEMORY_PINNED && terms->stream == CUCOREI_STREAM_NUMBER_NONE))
-        return cucorei_stream_sync(producer);
+        return cucorei_stream_hand_to_host(producer, view->location);
     return cucorei_stream_order_with_number(
-        producer, cucorei_stream_number_of((cucorei_CUstream)terms->stream), true);
+        producer, cucorei_stream_number_of((cucorei_CUstream)terms->stream), terms->location, true);
 }
 
 /* Copies the view to the location in the terms, and exports the copy. `given` is the program's
@@ -38314,8 +39168,8 @@ static CUCOREI_NOINLINE cucore_status cucorei_dlpack_export_copy(const cucore_vi
         /* A consumer that does its own ordering cannot know about a stream that the library chose,
          * so the copy must have finished before it gets the tensor. */
         bool must_sync = stream && !given && terms->stream == CUCOREI_STREAM_NUMBER_UNORDERED;
-        status =
-            must_sync ? cucorei_stream_sync(stream) : cucorei_dlpack_order_consumer(stream, terms);
+        status = must_sync ? cucorei_stream_sync(stream)
+                           : cucorei_dlpack_order_consumer(stream, &copy, terms);
         if (status == CUCORE_OK) status = cucorei_dlpack_create_tensor(&copy, empty, terms, tensor);
         cucorei_object_release(&copy.buffer->tracked.object);
     }
@@ -38332,7 +39186,7 @@ static inline cucore_status cucorei_dlpack_export(const cucore_view *view, cucor
     CUCOREI_TRY(cucorei_dlpack_resolve_request(view, request, &terms));
     if (stream) CUCOREI_TRY(cucorei_stream_check(stream));
     if (terms.copy) return cucorei_dlpack_export_copy(view, !extent.count, stream, &terms, tensor);
-    CUCOREI_TRY(cucorei_dlpack_order_consumer(stream, &terms));
+    CUCOREI_TRY(cucorei_dlpack_order_consumer(stream, view, &terms));
     return cucorei_dlpack_create_tensor(view, !extent.count, &terms, tensor);
 }
 
@@ -38351,15 +39205,19 @@ CUDA_CORE_API cucore_status cucore_view_to_dlpack(const cucore_view *view, cucor
 
 enum { CUCOREI_ARRAY_INTERFACE_VERSION = 3 };
 
+static cucore_status cucorei_array_interface_refuse_version(const cucore_array_interface *array) {
+    return CUCOREI_UNSUPPORTED(
+        "the array interface is of version %d, and this library reads up to %d", array->version,
+        CUCOREI_ARRAY_INTERFACE_VERSION);
+}
+
 CUCOREI_SHARED cucore_status cucorei_array_interface_read(const cucore_array_interface *array,
                                                           cucore_view *view) {
     cucorei_view_bounds extent;
     cucore_dtype dtype;
     CUCOREI_NEED(array);
-    if (array->version < 0 || array->version > CUCOREI_ARRAY_INTERFACE_VERSION)
-        return CUCOREI_UNSUPPORTED(
-            "the array interface is of version %d, and this library reads up to %d", array->version,
-            CUCOREI_ARRAY_INTERFACE_VERSION);
+    /* NumPy asks consumers to accept later versions. */
+    if (array->version < 0) return cucorei_array_interface_refuse_version(array);
     if (array->mask) return CUCOREI_UNSUPPORTED("the array has a mask, which a view cannot carry");
     CUCOREI_TRY(cucorei_dtype_parse_typestr(array->typestr, &dtype));
     CUCOREI_TRY(cucorei_view_init(dtype, array->ndim, array->shape, array->strides, view, &extent));
@@ -38378,6 +39236,9 @@ CUCOREI_SHARED cucore_status cucorei_array_interface_read(const cucore_array_int
 CUCOREI_SHARED cucore_status cucorei_array_interface_read_cuda(const cucore_array_interface *array,
                                                                const cucore_stream *consumer,
                                                                cucore_view *view) {
+    /* A later version of this one may have other rules for streams, as version 3 had. */
+    if (array && array->version > CUCOREI_ARRAY_INTERFACE_VERSION)
+        return cucorei_array_interface_refuse_version(array);
     CUCOREI_TRY(cucorei_array_interface_read(array, view));
     CUCOREI_TRY(cucorei_stream_number_check(array->stream));
     if (!view->data) {
@@ -38397,7 +39258,7 @@ CUCOREI_SHARED cucore_status cucorei_stream_wait_for_producer(cucore_stream *giv
         (!given && producer == CUCOREI_STREAM_NUMBER_LEGACY))
         return CUCORE_OK;
     CUCOREI_TRY(cucorei_stream_hold_or_legacy(given, location, &consumer));
-    cucore_status status = cucorei_stream_order_with_number(consumer, producer, false);
+    cucore_status status = cucorei_stream_order_with_number(consumer, producer, location, false);
     cucorei_object_drop(consumer);
     return status;
 }
@@ -38459,8 +39320,11 @@ CUDA_CORE_API cucore_status cucore_view_to_cuda_array_interface(
     const cucore_view *view, cucore_stream *stream, cucore_array_interface_export *exported) {
     CUCOREI_ENTER_WITH(exported);
     CUCOREI_TRY(cucorei_array_interface_check_export(view, stream, CUCORE_MEMORY_HOST));
+    intptr_t number = stream ? cucorei_stream_number_of(cucorei_stream_expose(stream)) : 0;
+    /* The consumer will take a default stream's number for one of its own. */
+    if (stream) CUCOREI_TRY(cucorei_stream_order_with_number(stream, number, view->location, true));
     cucorei_array_interface_write(view, exported);
-    if (stream) exported->array.stream = cucorei_stream_number_of(cucorei_stream_expose(stream));
+    exported->array.stream = number;
     return CUCORE_OK;
 }
 
@@ -38468,7 +39332,7 @@ CUDA_CORE_API cucore_status cucore_view_to_array_interface(
     const cucore_view *view, cucore_stream *stream, cucore_array_interface_export *exported) {
     CUCOREI_ENTER_WITH(exported);
     CUCOREI_TRY(cucorei_array_interface_check_export(view, stream, CUCORE_MEMORY_DEVICE));
-    if (stream) CUCOREI_TRY(cucorei_stream_sync(stream));
+    if (stream) CUCOREI_TRY(cucorei_stream_hand_to_host(stream, view->location));
     cucorei_array_interface_write(view, exported);
     return CUCORE_OK;
 }
@@ -38766,10 +39630,12 @@ static cucore_status cucorei_foreign_import_exchange(const cucorei_foreign_impor
 }
 
 /* Chooses the stream number to pass to the producer's dlpack method. If the destination is zero,
- * because the producer did not say where its memory is, it is taken to be a GPU. */
+ * because the producer did not say where its memory is, it may not know of streams at all. It then
+ * gets one only if the caller has named one. */
 static intptr_t cucorei_foreign_choose_stream(const cucore_import_options *options,
                                               cucore_location destination) {
     if (cucorei_memory_kind_is_host(destination.kind)) return CUCOREI_STREAM_NUMBER_NONE;
+    if (!destination.kind && !options->stream) return CUCOREI_STREAM_NUMBER_NONE;
     if (options->unordered) return CUCOREI_STREAM_NUMBER_UNORDERED;
     if (options->stream) return cucorei_stream_number_of(cucorei_stream_expose(options->stream));
     return CUCOREI_STREAM_NUMBER_LEGACY;
@@ -38799,8 +39665,15 @@ static cucore_status cucorei_foreign_import_dlpack(const cucorei_foreign_import 
     if (source.kind && !cucorei_memory_kind_name(source.kind))
         return cucorei_location_refuse_kind(source.kind);
     cucore_dlpack_request request = {options->legacy, 0, 0, 0, options->copy, options->location};
+    /* A producer on the host need not know of any other place, so the library moves its data. */
+    bool is_moved_by_us = source.kind == CUCORE_MEMORY_HOST && options->location.kind &&
+                          options->location.kind != CUCORE_MEMORY_HOST;
+    if (is_moved_by_us) {
+        request.location = cucorei_location(0, 0);
+        request.copy = CUCORE_COPY_IF_NEEDED;
+    }
     request.stream =
-        cucorei_foreign_choose_stream(options, options->location.kind ? options->location : source);
+        cucorei_foreign_choose_stream(options, request.location.kind ? request.location : source);
     if (!options->legacy) {
         request.max_major = CUCOREI_DLPACK_MAJOR_VERSION;
         request.max_minor = CUCOREI_DLPACK_MINOR_VERSION;
@@ -38809,15 +39682,14 @@ static cucore_status cucorei_foreign_import_dlpack(const cucorei_foreign_import 
     CUCOREI_TRY(cucorei_foreign_take_tensor(import, tensor));
     /* A legacy tensor has no flag to say that it is a copy, and some producers do not set the
      * flag. */
-    if (options->copy == CUCORE_COPY_ALWAYS) view->copied = true;
+    if (request.copy == CUCORE_COPY_ALWAYS) view->copied = true;
     if (source.kind == CUCORE_MEMORY_PINNED) cucorei_foreign_restore_pinned(options, view);
-    if (request.stream != CUCOREI_STREAM_NUMBER_NONE || options->unordered ||
-        cucorei_memory_kind_is_host(view->location.kind))
-        return CUCORE_OK;
-    /* The data was expected on the host, so the request had no stream, but it is on the GPU. There,
-     * a producer that is given no stream makes the data ready on the legacy default stream. */
-    return cucorei_stream_wait_for_producer(options->stream, view->location,
-                                            CUCOREI_STREAM_NUMBER_LEGACY);
+    if (options->unordered || cucorei_memory_kind_is_host(view->location.kind)) return CUCORE_OK;
+    /* A producer that is given no stream makes the data ready on its legacy default stream. And the
+     * number of one of our default streams may be that of another to the producer. */
+    intptr_t ready_on = cucorei_stream_number_of((cucorei_CUstream)request.stream);
+    if (!cucorei_stream_handle_is_default((cucorei_CUstream)ready_on)) return CUCORE_OK;
+    return cucorei_stream_wait_for_producer(options->stream, view->location, ready_on);
 }
 
 /* Gives a view that came from an array interface a buffer, which keeps the foreign object alive. */
@@ -45989,8 +46861,11 @@ static cucore_status cucorei_checkpoint_get_state(int pid, cucore_process_state 
     CUCOREI_CHECKPOINT_NEED_CALL(CheckpointProcessGetState, pid);
     CUCOREI_TRY(cucorei_checkpoint_checked(cucorei_cu.CheckpointProcessGetState(pid, &found),
                                            "asking about", pid));
-    *state = (unsigned)found < CUCORE_PROCESS_FAILED ? (cucore_process_state)found
-                                                     : CUCORE_PROCESS_FAILED;
+    if ((unsigned)found > CUCORE_PROCESS_FAILED)
+        return CUCOREI_UNSUPPORTED(
+            "process %d is in state %d, which is newer than this library; try again later", pid,
+            found);
+    *state = (cucore_process_state)found;
     return CUCORE_OK;
 }
 
@@ -46161,8 +47036,10 @@ static void cucorei_survey_read_sensors(cucorei_nvml_survey *survey,
                                         cucore_system_readings *readings) {
     cucorei_nvmlDevice_t gpu = survey->whole;
     unsigned value = 0;
-    readings->celsius = CUCOREI_SURVEY_READ(survey, value, DeviceGetTemperature,
-                                            (gpu, CUCOREI_NVML_TEMPERATURE_GPU, &value));
+    readings->celsius = -1;
+    if (cucorei_nvml.DeviceGetTemperature)
+        readings->celsius = CUCOREI_SURVEY_READ(survey, value, DeviceGetTemperature,
+                                                (gpu, CUCOREI_NVML_TEMPERATURE_GPU, &value));
     readings->milliwatts = CUCOREI_SURVEY_READ(survey, value, DeviceGetPowerUsage, (gpu, &value));
     readings->max_milliwatts =
         CUCOREI_SURVEY_READ(survey, value, DeviceGetEnforcedPowerLimit, (gpu, &value));
@@ -53968,6 +54845,12 @@ CUDA_CORE_API cucore_status cucore_view_print(cucore_stream *stream, const cucor
 #endif /* CUDA_CORE_NO_TENSOR */
 #endif /* CUDA_CORE_NO_INSPECT */
 
+#if defined(CUDA_CORE_NODISCARD) && defined(__NVCC_DIAG_PRAGMA_SUPPORT__)
+#pragma nv_diagnostic pop
+#endif
+#if defined(CUDA_CORE_NODISCARD) && (defined(__GNUC__) || defined(__clang__))
+#pragma GCC diagnostic pop
+#endif
 #if defined(CUCOREI_PARTIAL)
 #pragma GCC diagnostic pop
 #endif

@@ -303,7 +303,6 @@ typedef enum cucorei_py_name {
     CUCOREI_PY_NAME_ARRAY,
     CUCOREI_PY_NAME_IS_CONJ,
     CUCOREI_PY_NAME_IS_NEG,
-    CUCOREI_PY_NAME_REQUIRES_GRAD,
     CUCOREI_PY_NAME_COUNT
 } cucorei_py_name;
 
@@ -318,8 +317,7 @@ static inline PyObject *cucorei_py_key(cucorei_py_name name) {
                                                              "__cuda_array_interface__",
                                                              "__array_interface__",
                                                              "is_conj",
-                                                             "is_neg",
-                                                             "requires_grad"};
+                                                             "is_neg"};
     static PyObject *keys[CUCOREI_PY_NAME_COUNT];
     if (PyErr_Occurred()) return NULL;
     if (!keys[name]) keys[name] = PyUnicode_FromString(texts[name]);
@@ -782,14 +780,6 @@ static inline bool cucorei_py_overrides_dlpack(PyTypeObject *type) {
     return false;
 }
 
-/* Returns whether the exchange table might hand over what the object's __dlpack__ would not.
- * PyTorch's table does not check for a gradient, as its method does. */
-static inline bool cucorei_py_must_call_dlpack(PyObject *object) {
-    if (cucorei_py_overrides_dlpack(Py_TYPE(object))) return true;
-    return cucorei_py_find_on_type(Py_TYPE(object), CUCOREI_PY_NAME_REQUIRES_GRAD) &&
-           cucorei_py_is_true(cucorei_py_get(object, CUCOREI_PY_NAME_REQUIRES_GRAD));
-}
-
 /* PyTorch conjugates lazily. Its __dlpack__ refuses such a tensor, but its exchange table hands
  * over the values from before. */
 static inline cucore_status cucorei_py_check_conjugate(PyObject *object, const cucore_view *view) {
@@ -840,7 +830,8 @@ static inline cucore_status cucorei_py_import(PyObject *object,
     cucore_protocols protocols;
     cucore_status status = cucore_python_get_protocols(object, &protocols);
     if (status != CUCORE_OK) return status;
-    if (protocols.dlpack_exchange && protocols.dlpack && cucorei_py_must_call_dlpack(object))
+    if (protocols.dlpack_exchange && protocols.dlpack &&
+        cucorei_py_overrides_dlpack(Py_TYPE(object)))
         protocols.dlpack_exchange = NULL;
     bool negated = cucorei_py_answers_yes(object, CUCOREI_PY_NAME_IS_NEG);
     if (PyErr_Occurred()) return cucorei_py_raised();

@@ -4,13 +4,12 @@
 
 static cucore_status cucorei_limit_check_result(cucorei_CUresult result, int limit,
                                                 const char *what) {
+    char reason[192] = "";
     if (result == CUCOREI_CUDA_ERROR_UNSUPPORTED_LIMIT)
         return CUCOREI_UNSUPPORTED("this device or driver has no limit %d", limit);
     if (result != CUCOREI_CUDA_ERROR_INVALID_VALUE) return cucorei_result_check(result, what);
-    return CUCOREI_INVALID(
-        "the driver refuses limit %d, or its value; the sizes of the heap and of "
-        "printf's buffer are fixed once a kernel has used them",
-        limit);
+    cucorei_driver_log_explain(result, reason, sizeof reason);
+    return CUCOREI_INVALID("the driver refuses limit %d, or its value%s", limit, reason);
 }
 
 CUDA_CORE_API cucore_status cucore_context_set_limit(cucore_context *context, int limit,

@@ -121,6 +121,7 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(CtxGetLimit, , 3010, (size_t *, T(CUlimit))) \
     X(StreamSetAttribute, , 11000, (T(CUstream), T(CUstreamAttrID), \
         const T(CUkernelNodeAttrValue) *)) \
+    X(LogsDumpToMemory, , 12090, (unsigned *, char *, size_t *, unsigned)) \
     X(DeviceCanAccessPeer, , 4000, (int *, T(CUdevice), T(CUdevice))) \
     X(CtxEnablePeerAccess, , 4000, (T(CUcontext), unsigned)) \
     X(CtxDisablePeerAccess, , 4000, (T(CUcontext))) \

@@ -47,6 +47,11 @@ typedef struct cucorei_driver_facts {
  * together with cucorei_cu. */
 CUCOREI_SHARED cucorei_driver_facts cucorei_driver;
 
+/* Appends the reason that the driver has logged for the failure that it has just returned, if it
+ * has logged one. This is in error_log.c. */
+CUCOREI_SHARED void cucorei_driver_log_explain(cucorei_CUresult result, char *text,
+                                               size_t capacity);
+
 /* Fills `table`, a struct of function pointers, by calling find(source, name) for each symbol. A
  * symbol that is not found gets NULL. Returns the name of the first required symbol that is
  * missing, or NULL if none is. */

@@ -95,6 +95,10 @@ static cucore_status cucorei_pool_describe(int device, int32_t kind,
         return CUCOREI_UNSUPPORTED("device %d cannot share a pool by a file descriptor", device);
     if (options->max_size) CUCOREI_NEED_VERSION(12020, "a pool's max_size");
     if (kind == CUCORE_MEMORY_MANAGED) CUCOREI_NEED_VERSION(13000, "a managed pool");
+    if (kind == CUCORE_MEMORY_MANAGED)
+        CUCOREI_TRY(cucorei_device_require_feature(
+            device, CUCOREI_CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS,
+            "managed pools; cucore_mr_create_plain gives managed memory"));
     CUCOREI_TRY(cucorei_placement_choose(kind, device, options->numa, &properties->location));
     properties->allocType = kind == CUCORE_MEMORY_MANAGED ? CUCOREI_CU_MEM_ALLOCATION_TYPE_MANAGED
                                                           : CUCOREI_CU_MEM_ALLOCATION_TYPE_PINNED;
@@ -215,6 +219,8 @@ CUDA_CORE_API cucore_status cucore_mr_from_current_pool(cucore_context *context,
     CUCOREI_ENTER_WITH(mr);
     CUCOREI_EXPECT(context, cucorei_context_class);
     CUCOREI_TRY(cucorei_driver_need());
+    CUCOREI_TRY(cucorei_device_require_feature(
+        context->state->device, CUCOREI_CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, "pools"));
     CUCOREI_TRY(CUCOREI_CU(DeviceGetMemPool, (&handle, context->state->device)));
     return cucorei_pool_mr_wrap(context, handle, cucore_borrowed(), NULL, mr);
 }

@@ -71,6 +71,8 @@ static cucore_status cucorei_registration_pin(void *pointer, size_t size, bool r
     if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE && read_only)
         result =
             cucorei_cu.MemHostRegister(pointer, size, flags | CUCOREI_CU_MEMHOSTREGISTER_READ_ONLY);
+    if (result == CUCOREI_CUDA_ERROR_NOT_SUPPORTED && read_only)
+        return CUCOREI_UNSUPPORTED("this device cannot pin pages that are not writable");
     if (result == CUCOREI_CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED)
         return CUCOREI_INVALID(
             "some of the %zu bytes at %p are registered already%s", size, pointer,

@@ -13,6 +13,19 @@ static cucore_status cucorei_word_check(const cucore_span *word, uint64_t value)
     return CUCORE_OK;
 }
 
+/* Fails if the stream's device lacks words of this size, or this comparison. */
+static cucore_status cucorei_word_need_support(const cucore_stream *stream, size_t size,
+                                               cucore_comparison comparison) {
+    CUCOREI_TRY(cucorei_stream_check(stream));
+    int device = stream->state->device;
+    if (size == sizeof(uint64_t))
+        CUCOREI_TRY(cucorei_device_require_feature(
+            device, CUCOREI_CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS, "words of 8 bytes"));
+    if (comparison != CUCORE_WAIT_NOR) return CUCORE_OK;
+    return cucorei_device_require_feature(
+        device, CUCOREI_CU_DEVICE_ATTRIBUTE_CAN_USE_STREAM_WAIT_VALUE_NOR, "CUCORE_WAIT_NOR");
+}
+
 /* Begins work that uses a word, with the stream's context current, and gives its address there.
  * After a failure there is nothing to end. */
 static cucore_status cucorei_word_begin_work(cucorei_work *work, cucore_stream *stream,
@@ -44,6 +57,7 @@ CUDA_CORE_API cucore_status cucore_stream_write_value(cucore_stream *stream, cuc
     CUCOREI_ENTER();
     CUCOREI_TRY(cucorei_word_check(&word, value));
     CUCOREI_TRY(cucorei_span_check_target(&word));
+    CUCOREI_TRY(cucorei_word_need_support(stream, word.size, CUCORE_WAIT_EQUAL));
     CUCOREI_TRY(cucorei_word_begin_work(&work, stream, &word, &address));
     cucorei_CUresult result =
         word.size == 4 ? cucorei_cu.StreamWriteValue32(work.handle, address, (uint32_t)value, 0)
@@ -60,6 +74,7 @@ CUDA_CORE_API cucore_status cucore_stream_wait_value(cucore_stream *stream, cuco
     CUCOREI_TRY(cucorei_word_check(&word, value));
     if ((unsigned)comparison > CUCORE_WAIT_NOR)
         return CUCOREI_INVALID("%d is no cucore_comparison", (int)comparison);
+    CUCOREI_TRY(cucorei_word_need_support(stream, word.size, comparison));
     CUCOREI_TRY(cucorei_word_begin_work(&work, stream, &word, &address));
     cucorei_CUresult result =
         word.size == 4 ? cucorei_cu.StreamWaitValue32(work.handle, address, (uint32_t)value, flags)

@@ -39,8 +39,8 @@ TEST(a_short_damaged_or_newer_descriptor_is_refused_without_a_driver) {
         if (bit / 8 < AT_VERSION) CHECK_INVALID(parse(damaged, sizeof damaged), "magic number");
         if (bit / 8 >= AT_KIND) CHECK_INVALID(parse(damaged, sizeof damaged), "damaged");
     }
-    CHECK_UNSUPPORTED(parse(altered(version_1, AT_VERSION, 2), CUCORE_IPC_SIZE),
-                      "format version 2");
+    CHECK_UNSUPPORTED(parse(altered(version_1, AT_VERSION, 3), CUCORE_IPC_SIZE),
+                      "format version 3");
     CHECK_INVALID(parse(altered(version_1, AT_VERSION, 0), CUCORE_IPC_SIZE), "damaged");
     CHECK_INVALID(parse(altered(version_1, AT_KIND, 6), CUCORE_IPC_SIZE), "damaged");
     CHECK_INVALID(parse(altered(version_1, AT_MEMORY_KIND, 9), CUCORE_IPC_SIZE), "damaged");

@@ -335,7 +335,7 @@ TEST(strided_and_overlapping_copies_are_captured_but_not_from_ordinary_memory) {
     scene_close(&s);
 }
 
-TEST_ISOLATED(a_strided_copy_needs_a_stream_of_its_device, "SIM_DEVICES=2") {
+TEST_ISOLATED(filling_or_moving_a_view_needs_a_stream_of_its_device, "SIM_DEVICES=2") {
     NEEDS_SIM();
     rig first = rig_open(), second = rig_open_with(&(cucore_context_options){.device = 1});
     cucore_view here = words_of(rig_buffer(&first, 64)), there = words_of(rig_buffer(&second, 64));
@@ -343,7 +343,8 @@ TEST_ISOLATED(a_strided_copy_needs_a_stream_of_its_device, "SIM_DEVICES=2") {
     cucore_dlpack_request request = {.location = there.location};
     cucore_dlpack tensor;
     fill_words(first.stream, here.buffer, 3);
-    CHECK_UNSUPPORTED(cucore_view_copy(first.stream, &reversed, &here), "stream of the device");
+    CHECK_OK(cucore_view_slice(&reversed, 0, 0, 16, 2, &reversed));
+    CHECK_UNSUPPORTED(cucore_view_fill(first.stream, &reversed, 1), "stream of the device");
     CHECK_UNSUPPORTED(cucore_view_to_dlpack(&here, first.stream, &request, &tensor),
                       "needs a stream there");
     CHECK_OK(cucore_view_copy(first.stream, &there, &here));

@@ -74,3 +74,16 @@ TEST_BEHIND_GATES(streams_and_events_do_not_wait) {
     CHECK_EQ(atomic_load(&host_call.retains), 1);
     scene_close(&s);
 }
+
+TEST_BEHIND_GATES(settings_do_not_wait) {
+    scene s = scene_open();
+    cucore_launch_attribute usual = {.id = 8}; /* This is the priority. */
+    size_t size;
+    int device;
+    watch_start(&s);
+    NO_WAIT(cucore_context_get_limit(s.context, 0, &size));
+    NO_WAIT(cucore_stream_set_attribute(s.home, &usual));
+    NO_WAIT_CHECK(cucore_device_find_by_luid("no LUID!", &device) != CUCORE_OK);
+    watch_stop();
+    scene_close(&s);
+}

@@ -63,3 +63,19 @@ TEST_BEHIND_GATES(importing_does_not_wait) {
     scene_close(&s);
     exporter_finish(&from);
 }
+
+TEST_BEHIND_GATES(exporting_virtual_memory_does_not_wait) {
+    NEEDS_DESCRIPTORS();
+    NEEDS_ATTRIBUTE(HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);
+    scene s = scene_open();
+    cucore_ipc_descriptor descriptor;
+    cucore_mr *mr;
+    int fd = -1;
+    CHECK_OK(cucore_mr_create_virtual(s.context, &(cucore_mr_virtual_options){.ipc = true}, &mr));
+    cucore_buffer *buffer = rig_keep(&s.rig, buffer_from(rig_keep(&s.rig, mr), SMALL, s.home));
+    watch_start(&s);
+    NO_WAIT(cucore_buffer_to_ipc_fd(buffer, &descriptor, &fd));
+    watch_stop();
+    CHECK(harness_os_close(fd));
+    scene_close(&s);
+}

@@ -110,10 +110,8 @@ def test_subclass_that_overrides_nothing_keeps_the_table():
     assert address(probe.take(child)) == VALUES.ctypes.data
 
 
-def test_tensor_that_requires_a_gradient_is_left_to_its_dlpack():
-    assert address(probe.take(publishing(VALUES, requires_grad=False)))
-    with pytest.raises(BufferError, match="was called"):
-        probe.take(publishing(VALUES, requires_grad=True))
+def test_tensor_that_requires_a_gradient_is_taken_through_the_table():
+    assert address(probe.take(publishing(VALUES, requires_grad=True)))
 
 
 def test_negated_tensor_is_refused_unless_a_copy_is_asked_for():
@@ -124,14 +122,13 @@ def test_negated_tensor_is_refused_unless_a_copy_is_asked_for():
     np.testing.assert_array_equal(np.asarray(probe.take(tensor, copy=True)), -VALUES)
 
 
-@pytest.mark.parametrize("name", ["is_neg", "is_conj", "requires_grad"])
+@pytest.mark.parametrize("name", ["is_neg", "is_conj"])
 def test_exception_from_a_check_arrives(name):
     def fail(_):
         raise ZeroDivisionError
 
-    attribute = property(fail) if name == "requires_grad" else fail
     with pytest.raises(ZeroDivisionError):
-        probe.take(with_table(np.zeros(2, complex), **{name: attribute}))
+        probe.take(with_table(np.zeros(2, complex), **{name: fail}))
 
 
 def test_current_stream_is_the_extensions(stream):

@@ -48,11 +48,9 @@ def test_lazily_negated_tensor_is_not_misread(torch, device):
     assert to_host(probe.take(array.resolve_neg())).tolist() == [-2, -4]
 
 
-def test_tensor_that_requires_a_gradient_is_refused_by_pytorch(torch):
+def test_tensor_that_requires_a_gradient_is_taken_as_in_an_autograd_function(torch):
     array = torch.ones(2, device="cuda", requires_grad=True)
-    with pytest.raises((BufferError, RuntimeError), match="require gradient"):
-        probe.take(array)
-    assert address(probe.take(array.detach())) == array.data_ptr()
+    assert address(probe.take(array)) == array.data_ptr()
 
 
 def test_subclass_with_its_own_dlpack_is_asked(torch):

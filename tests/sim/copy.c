@@ -24,7 +24,7 @@ static int locate(struct rows rows, struct shape shape, struct allocation **allo
     *allocation = allocation_overlapping(rows.start, 1);
     size_t extent = rows.pitch * (shape.height - 1) + shape.width;
     if (*allocation && !allocation_covers(*allocation, rows.start, extent))
-        return DRV_ERROR_INVALID_VALUE;
+        return log_reason(DRV_ERROR_INVALID_VALUE, "The range reaches past its allocation");
     return DRV_SUCCESS;
 }
 

@@ -100,7 +100,10 @@ static int enter(struct entry *entry) {
 }
 
 static int leave(int result) {
-    if (result != DRV_SUCCESS && result != DRV_ERROR_NOT_READY) failed_calls++;
+    if (result != DRV_SUCCESS && result != DRV_ERROR_NOT_READY) {
+        failed_calls++;
+        log_failure(result);
+    }
     if (!this_thread.in_callback) user_objects_destroy_released();
     this_thread.entry_point = NULL;
     os_unlock();

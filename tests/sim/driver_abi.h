@@ -81,6 +81,7 @@ static inline void *drv_pointer_to(drv_address address) {
     X(COOPERATIVE_LAUNCH_TOO_LARGE, 720, "the cooperative grid is too large") \
     X(TENSOR_MEMORY_LEAK, 721, "a kernel left tensor memory allocated") \
     X(NOT_PERMITTED, 800, "the call is not permitted") \
+    X(UNSUPPORTED_LIMIT, 215, "the limit is not supported") \
     X(NOT_SUPPORTED, 801, "the call is not supported") \
     X(SYSTEM_DRIVER_MISMATCH, 803, "the kernel module and the driver differ") \
     X(MPS_CLIENT_TERMINATED, 810, "the MPS server ended this client") \

@@ -1,4 +1,5 @@
-/* The rows of entry_points.h for green contexts, tensor maps and checkpoints. */
+/* The rows of entry_points.h for settings, shared virtual memory, green contexts, tensor maps
+ * and checkpoints. */
 #ifndef SIM_ENTRY_POINTS_SYSTEM_H
 #define SIM_ENTRY_POINTS_SYSTEM_H
 
@@ -6,6 +7,21 @@
 
 /* clang-format off */
 #define DRV_SYSTEM_ENTRY_POINTS(X) \
+    X(cuLogsDumpToMemory, 12090, ANY_TIME, (unsigned *from, char *text, size_t *size, \
+      unsigned flags), (from, text, size, flags)) \
+    X(cuDeviceGetLuid, 12000, 0, (char *luid, unsigned *nodes, int device), (luid, nodes, device)) \
+    X(cuCtxSetLimit, 12000, CONTEXT | WAITS | UNSAFE, (int limit, size_t value), (limit, value)) \
+    X(cuCtxGetLimit, 12000, CONTEXT, (size_t *value, int limit), (value, limit)) \
+    X(cuStreamSetAttribute, 12000, 0, (drv_stream on, int attribute, const void *value), \
+      (on, attribute, value)) \
+    X(cuMemHostGetDevicePointer_v2, 12000, CONTEXT, (drv_address *address, void *pointer, \
+      unsigned flags), (address, pointer, flags)) \
+    X(cuMemRetainAllocationHandle, 12000, 0, (drv_physical *handle, void *pointer), \
+      (handle, pointer)) \
+    X(cuMemExportToShareableHandle, 12000, 0, (void *fd, drv_physical handle, int type, \
+      unsigned long long flags), (fd, handle, type, flags)) \
+    X(cuMemImportFromShareableHandle, 12000, 0, (drv_physical *handle, void *fd, int type), \
+      (handle, fd, type)) \
     X(cuGetProcAddress_v2, 12000, ANY_TIME, (const char *name, void **address, int version, \
       uint64_t flags, int *reason), (name, address, version, flags, reason)) \
     X(cuDeviceGetDevResource, 12040, 0, (int device, drv_device_resource *resource, int type), \

@@ -25,7 +25,7 @@ DRV_ENTRY_POINTS(DECLARE_ENTRY_POINT)
         if (tried != DRV_SUCCESS) return tried; \
     } while (0)
 
-enum { MAX_DEVICES = 2, MAX_CONTEXT_DEPTH = 64, MAX_WORK_USES = 4 };
+enum { MAX_DEVICES = 2, MAX_CONTEXT_DEPTH = 64, MAX_WORK_USES = 4, LIMIT_COUNT = 7 };
 
 struct allocation;
 struct capture;
@@ -95,6 +95,11 @@ struct turns {
     unsigned calls_left;
 };
 bool threads_take_turns(struct turns *turns);
+
+/* ---- log.c: the driver's error log ---- */
+
+int log_reason(int result, const char *reason); /* returns result */
+void log_failure(int result);
 
 /* ---- starvation.c ---- */
 
@@ -204,6 +209,7 @@ struct context {
     bool primary, active;
     bool reaches[MAX_DEVICES]; /* the plain memory of its peers */
     size_t retain_count, owned_handles;
+    size_t limits[LIMIT_COUNT];     /* 0: the default */
     struct stream *default_streams; /* the legacy one and each thread's own */
     struct stream *ahead_of_legacy; /* blocking streams used since the legacy stream last was */
     struct green *green;            /* NULL unless it is one */

@@ -27,3 +27,11 @@ int registered_check_device_use(drv_address address, const char *user) {
                      "device knows by another",
                      user, address);
 }
+
+int sim_cuMemHostGetDevicePointer_v2(drv_address *address, void *pointer, unsigned flags) {
+    const struct allocation *found = allocation_overlapping(drv_address_of(pointer), 1);
+    bool is_on_host = found && (found->kind == MEMORY_PINNED || found->kind == MEMORY_REGISTERED);
+    if (flags || !is_on_host || !found->context) return DRV_ERROR_INVALID_VALUE;
+    *address = drv_address_of(pointer) - found->start + found->device_start;
+    return DRV_SUCCESS;
+}

@@ -14,8 +14,11 @@ struct physical {
     size_t references, size;
     enum memory_kind kind;
     int device;
-    bool was_mapped;
+    bool was_mapped, is_imported;
+    int file; /* 0 unless it can be shared; it has the bytes, and then a word that marks it */
 };
+
+#define FILE_MARK UINT64_C(0x51B0005000000000)
 
 struct mapping {
     drv_address start;
@@ -107,6 +110,10 @@ int sim_cuMemCreate(drv_physical *handle, size_t size, const drv_physical_proper
     if (!memory_fits(wanted.kind, wanted.device, size)) return DRV_ERROR_OUT_OF_MEMORY;
     struct physical *physical = new_zeroed(sizeof *physical);
     *physical = wanted;
+    if (properties->handle_types) {
+        physical->file = os_create_file(size + sizeof(uint64_t));
+        os_write_end(physical->file, FILE_MARK + (uint64_t)wanted.device);
+    }
     memory_count(wanted.kind, wanted.device, size);
     *handle = drv_address_of(handle_open(HANDLE_PHYSICAL, physical, NULL));
     return DRV_SUCCESS;
@@ -115,6 +122,7 @@ int sim_cuMemCreate(drv_physical *handle, size_t size, const drv_physical_proper
 static void physical_release(struct physical *physical) {
     if (--physical->references > 0) return;
     memory_count(physical->kind, physical->device, 0 - physical->size);
+    if (physical->file) os_close(physical->file);
     free(physical);
 }
 
@@ -134,8 +142,10 @@ static void add_mapping(drv_address start, struct physical *physical, struct all
     physical->was_mapped = true;
     process.live[SIM_MAPPINGS]++;
     os_renew_pages(drv_pointer_to(start), physical->size, true);
-    allocation_paint(&(struct allocation){.start = start, .size = physical->size},
-                     SIM_UNINITIALISED);
+    if (physical->file) os_map_file(physical->file, 0, physical->size, drv_pointer_to(start));
+    if (!physical->is_imported)
+        allocation_paint(&(struct allocation){.start = start, .size = physical->size},
+                         SIM_UNINITIALISED);
     if (run) {
         run->size += physical->size;
     } else {
@@ -210,5 +220,40 @@ int sim_cuMemGetAccess(unsigned long long *flags, const drv_location *location,
     TRY(location_check(*location, &kind, &device));
     if (!mapping) return DRV_ERROR_INVALID_VALUE;
     *flags = (unsigned)*access_of(mapping, *location);
+    return DRV_SUCCESS;
+}
+
+int sim_cuMemRetainAllocationHandle(drv_physical *handle, void *pointer) {
+    const struct mapping *mapping = *mapping_at(drv_address_of(pointer));
+    if (!mapping) return DRV_ERROR_INVALID_VALUE;
+    mapping->physical->references++;
+    *handle = drv_address_of(handle_open(HANDLE_PHYSICAL, mapping->physical, NULL));
+    return DRV_SUCCESS;
+}
+
+int sim_cuMemExportToShareableHandle(void *fd, drv_physical handle, int type,
+                                     unsigned long long flags) {
+    const struct physical *physical = handle_find(drv_pointer_to(handle), HANDLE_PHYSICAL);
+    if (!physical || !physical->file || type != DRV_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR || flags)
+        return DRV_ERROR_INVALID_VALUE;
+    *(int *)fd = os_duplicate(physical->file, true);
+    return DRV_SUCCESS;
+}
+
+int sim_cuMemImportFromShareableHandle(drv_physical *handle, void *fd, int type) {
+    int file = (int)(intptr_t)fd;
+    uint64_t mark = 0, size = 0;
+    if (type != DRV_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) return DRV_ERROR_INVALID_VALUE;
+    if (!os_read_end(file, &mark, &size) || mark - FILE_MARK >= MAX_DEVICES)
+        return DRV_ERROR_UNKNOWN;
+    struct physical *physical = new_zeroed(sizeof *physical);
+    *physical = (struct physical){.references = 1,
+                                  .size = size,
+                                  .kind = MEMORY_DEVICE,
+                                  .device = (int)(mark - FILE_MARK),
+                                  .is_imported = true,
+                                  .file = os_duplicate(file, false)};
+    memory_count(physical->kind, physical->device, size);
+    *handle = drv_address_of(handle_open(HANDLE_PHYSICAL, physical, NULL));
     return DRV_SUCCESS;
 }

@@ -1,5 +1,6 @@
 /* Sharing virtual memory by a file descriptor. */
 #include "ipc_support.h"
+#include "safety_trial.h"
 
 enum { AT_MAPPED = 160 };
 
@@ -127,4 +128,30 @@ TEST(a_descriptor_of_virtual_memory_must_go_with_its_file_descriptor) {
     CHECK(harness_os_close(small.fd) && harness_os_close(large.fd));
     CHECK(harness_os_close(ends[0]) && harness_os_close(ends[1]));
     rig_close(&r);
+}
+
+static void share_with_itself(void) {
+    cucore_context *context;
+    cucore_mr *mr;
+    cucore_stream *stream;
+    cucore_buffer *original, *import;
+    offer made;
+    MAKE(context, cucore_context_create(NULL, &context));
+    MAKE(mr, cucore_mr_create_virtual(context, &(cucore_mr_virtual_options){.ipc = true}, &mr));
+    MAKE(stream, cucore_stream_create(context, NULL, &stream));
+    MAKE(original, cucore_buffer_create(mr, SMALL, stream, &original));
+    STEP(cucore_buffer_to_ipc_fd(original, &made.descriptor, &made.fd));
+    MAKE(import,
+         cucore_buffer_from_ipc_fd(context, &made.descriptor, CUCORE_IPC_SIZE, made.fd, &import));
+    CHECK_EQ(cucore_buffer_size(import), SMALL);
+    CHECK(harness_os_close(made.fd));
+    CUCORE_RELEASE(context, mr, stream, original, import);
+}
+
+TEST(sharing_virtual_memory_survives_each_failure) {
+    const scenario sharing = {.run = share_with_itself};
+    needs_sharing();
+    fail_each_allocation(&sharing);
+    fail_each_new_object(&sharing);
+    fail_each_driver_call(&sharing, DRV_ERROR_OUT_OF_MEMORY);
 }

@@ -241,7 +241,7 @@ TEST(system_lists_processes_while_more_arrive) {
                     "host memory");
         CHECK_EQ(count, 0);
     }
-    fail_nvml("nvmlDeviceGetComputeRunningProcesses_v3", NO_PERMISSION);
+    fail_nvml("nvmlDeviceGetComputeRunningProcesses_v2", NO_PERMISSION);
     CHECK_UNSUPPORTED(cucore_system_list_processes(0, NULL, 0, &count), "RunningProcesses");
     fresh_nvml();
 }

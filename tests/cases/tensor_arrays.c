@@ -100,8 +100,8 @@ TEST(bad_arrays_are_refused) {
     check_array_refused(array, CUCORE_ERROR_INVALID_ARGUMENT, "rank 65");
     array.mask = memory;
     check_array_refused(array, CUCORE_ERROR_UNSUPPORTED, "mask");
-    array.version = 4;
-    check_array_refused(array, CUCORE_ERROR_UNSUPPORTED, "version 4");
+    array.version = -1;
+    check_array_refused(array, CUCORE_ERROR_UNSUPPORTED, "version -1");
     CHECK_INVALID(cucore_view_from_array_interface(NULL, &view), "array");
     CHECK_INVALID(cucore_view_from_cuda_array_interface(NULL, NULL, &view), "array");
     CHECK_INVALID(cucore_view_from_array_interface(&array, NULL), "view");
@@ -177,4 +177,13 @@ TEST(an_array_for_the_host_is_ready_on_return) {
     CHECK_OK(cucore_view_to_array_interface(&view, s.home, &exported));
     CHECK_EQ(((unsigned *)exported.array.data)[SMALL_WORDS - 1], 8);
     scene_close(&s);
+}
+
+TEST(a_later_version_is_read_for_the_host_but_not_for_cuda) {
+    cucore_array_interface array = matrix("<f4");
+    cucore_view view;
+    array.version = 4;
+    CHECK_OK(cucore_view_from_array_interface(&array, &view));
+    CHECK_EQ(view.data, (void *)memory);
+    CHECK_UNSUPPORTED(cucore_view_from_cuda_array_interface(&array, NULL, &view), "version 4");
 }

@@ -81,7 +81,7 @@ TEST_ISOLATED(a_strided_copy_between_devices_is_not_captured, "SIM_MACHINE=two-g
 static bool is_held_back(rig *framework, cucore_stream *first, cucore_stream *second,
                          void (*order)(cucore_stream *, const cucore_view *), cucore_stream *ours) {
     cucore_view view = view_in(rig_buffer(framework, SMALL), DENSE);
-    gate *barrier = rig_gate(framework);
+    gate *barrier = gate_create(cucore_context_handle(cucore_stream_context(first)));
     bool is_done = true;
     CHECK_OK(cucore_stream_sync(framework->stream));
     gate_close(barrier, cucore_stream_handle(first));
@@ -90,6 +90,8 @@ static bool is_held_back(rig *framework, cucore_stream *first, cucore_stream *se
         CHECK_OK(cucore_stream_query(second, &is_done));
     gate_open(barrier);
     CHECK_OK(cucore_stream_sync(second));
+    CHECK_OK(cucore_stream_sync(first));
+    gate_destroy(barrier);
     return !is_done;
 }
 

@@ -200,7 +200,8 @@ TEST(a_request_numbers_the_consumers_stream) {
              (intptr_t)cucore_stream_handle(s.other));
     CHECK_EQ(request_for(&object, WITH(.stream = s.other, .unordered = true)).stream, -1);
     object.protocols.dlpack_device = NULL;
-    CHECK_EQ(request_for(&object, NULL).stream, 1);
+    CHECK_EQ(request_for(&object, NULL).stream, 0);
+    CHECK_EQ(request_for(&object, WITH(.stream = null)).stream, 1);
     scene_close(&s);
 }
 

@@ -48,11 +48,11 @@ names_exist() {
         grep -vxFf "$scratch/names"
 }
 
-# A decade is 100 wide, and a ratio of 1 is at 420.
+# A decade is 100 wide, and a ratio of 1 is at 520.
 chart_has_its_bars() {
     printf '%s\n' 'A machine' 'Quick 1 100 100.00x faster' '  indented 1 5 5.00x faster' \
         'Slow 10 1 10.000x as long' 'Upload on 2 cores, the worst 1 1 1.00x faster' |
-        awk -f tools/chart.awk | grep -o 'H[0-9.]*"' | tr -d '\n' | grep -x 'H620.0"H320.0"'
+        awk -f tools/chart.awk | grep -o 'H[0-9.]*"' | tr -d '\n' | grep -x 'H720.0"H420.0"'
 }
 
 chart_is_current() {

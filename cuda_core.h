@@ -403,8 +403,12 @@ CUDA_CORE_API cucore_status cucore_context_sync(cucore_context *context);
 
 /* limit is any CUlimit, such as 0 for a thread's stack, 1 for printf's buffer, or 6 for the part of
  * the L2 cache that persists. The driver may round the value, and fixes the sizes of the heap and
- * of printf's buffer once a kernel has used them. Setting one can wait for the context's work, and
- * is refused while one of this library's captures is open. */
+ * of printf's buffer once a kernel has used them. Green contexts share their primary context's
+ * limits.
+ *
+ * Set limits at the start, while no other thread uses the context: changing the stack's size beside
+ * other threads' graphs has faulted a GPU. Setting one can wait for the context's work, and is
+ * refused while one of this library's captures is open. */
 CUDA_CORE_API cucore_status cucore_context_set_limit(cucore_context *context, int limit,
                                                      size_t value);
 CUDA_CORE_API cucore_status cucore_context_get_limit(cucore_context *context, int limit,
@@ -1708,7 +1712,7 @@ typedef struct cucore_launch_attribute {
 } cucore_launch_attribute;
 
 /* Sets any CUstreamAttrID for the stream's later work, such as a window of memory that is to
- * persist in the L2 cache. That memory is borrowed. Does not block; refused during a capture. */
+ * persist in the L2 cache. That memory is borrowed. It is refused during a capture. */
 CUDA_CORE_API cucore_status cucore_stream_set_attribute(cucore_stream *stream,
                                                         const cucore_launch_attribute *attribute);
 
@@ -4495,6 +4499,7 @@ __declspec(dllimport) unsigned long long GetTickCount64(void);
 __declspec(dllimport) int SwitchToThread(void);
 __declspec(dllimport) void Sleep(unsigned long);
 __declspec(dllimport) void *GetCurrentProcess(void);
+__declspec(dllimport) unsigned long GetCurrentThreadId(void);
 __declspec(dllimport) int GetProcessAffinityMask(void *, unsigned long long *,
                                                  unsigned long long *);
 __declspec(dllimport) unsigned long WaitForSingleObject(void *, unsigned long);
@@ -4569,6 +4574,9 @@ CUCOREI_SHARED bool cucorei_os_thread_start(cucorei_os_thread *thread, size_t st
                                             void *argument);
 
 CUCOREI_SHARED void cucorei_os_thread_join(cucorei_os_thread thread);
+
+/* Gives the system's number for the calling thread. */
+CUCOREI_SHARED unsigned long long cucorei_os_thread_number(void);
 
 /* A semaphore starts at 0. Creating one gives false if the system has none to spare. */
 CUCOREI_SHARED bool cucorei_os_semaphore_create(cucorei_os_semaphore *semaphore);
@@ -5627,6 +5635,10 @@ CUCOREI_SHARED bool cucorei_os_thread_start(cucorei_os_thread *thread, size_t st
     return has_started;
 }
 
+CUCOREI_SHARED unsigned long long cucorei_os_thread_number(void) {
+    return (uintptr_t)pthread_self();
+}
+
 CUCOREI_SHARED void cucorei_os_thread_join(cucorei_os_thread thread) {
     pthread_join(thread, NULL);
 }
@@ -5837,6 +5849,10 @@ CUCOREI_SHARED bool cucorei_os_thread_start(cucorei_os_thread *thread, size_t st
     *thread =
         (void *)_beginthreadex(NULL, (unsigned)stack_size, run, argument, only_reserved, NULL);
     return *thread != NULL;
+}
+
+CUCOREI_SHARED unsigned long long cucorei_os_thread_number(void) {
+    return GetCurrentThreadId();
 }
 
 CUCOREI_SHARED void cucorei_os_thread_join(cucorei_os_thread thread) {
@@ -10639,52 +10655,33 @@ CUCOREI_SHARED CUCOREI_COLD cucore_status cucorei_driver_too_old(int version, co
  * cuMemcpyAsync
  *
  * The second field is the thread. NVIDIA does not promise this form, so a log that has another
- * simply gives no reason. */
+ * simply gives no reason. Nor is there one if other threads have logged much meanwhile. */
 
-/* One line of the log. */
-typedef struct cucorei_log_line {
-    const char *thread; /* It ends at a bracket. */
-    const char *text;
-} cucorei_log_line;
-
-/* Takes the last line off a log, and says whether there was one of the known form. */
-static bool cucorei_driver_log_take_last(char *log, cucorei_log_line *line) {
-    size_t length = strlen(log);
-    if (length && log[length - 1] == '\n') log[length - 1] = '\0';
-    char *end_of_rest = strrchr(log, '\n');
-    if (!end_of_rest) return false;
-    *end_of_rest = '\0';
-    line->thread = strstr(end_of_rest + 1, "][");
-    line->text = strstr(end_of_rest + 1, "] ");
-    if (!line->thread || !line->text) return false;
-    line->thread += 2;
-    line->text += 2;
-    return true;
-}
-
-static bool cucorei_driver_log_lines_share_thread(cucorei_log_line a, cucorei_log_line b) {
-    return strncmp(a.thread, b.thread, strcspn(a.thread, "]") + 1) == 0;
+/* Takes lines off the end of a log until one has the tag, and gives that one's text, or else "". */
+static const char *cucorei_driver_log_take_last(char *log, const char *tag) {
+    for (char *end = strrchr(log, '\n'); end; end = strrchr(log, '\n')) {
+        const char *own = strstr(end, tag), *text = own ? strstr(own, "] ") : NULL;
+        *end = '\0';
+        if (text) return text + strlen("] ");
+    }
+    return "";
 }
 
 CUCOREI_SHARED CUCOREI_COLD void cucorei_driver_log_explain(cucorei_CUresult result, char *text,
                                                             size_t capacity) {
     /* Driver 580 adds a notice that it has left lines out, and does not count that in the size. */
-    enum { ROOM_FOR_LINES = 512, ROOM_FOR_NOTICE = 256 };
+    enum { ROOM_FOR_LINES = 768, ROOM_FOR_NOTICE = 256 };
     const char *const failure_word = "Returning ";
-    char log[ROOM_FOR_LINES + ROOM_FOR_NOTICE] = "\n", wanted[32];
+    char log[ROOM_FOR_LINES + ROOM_FOR_NOTICE] = "\n", tag[32], wanted[32];
     size_t size = ROOM_FOR_LINES;
-    cucorei_log_line failure, reason;
     if (!cucorei_cu.LogsDumpToMemory || cucorei_cu.LogsDumpToMemory(NULL, log + 1, &size, 0))
         return;
+    snprintf(tag, sizeof tag, "][%llu][", cucorei_os_thread_number());
     snprintf(wanted, sizeof wanted, "%s%d ", failure_word, result);
-    if (!cucorei_driver_log_take_last(log, &failure) ||
-        strstr(failure.text, wanted) != failure.text)
-        return;
-    if (!cucorei_driver_log_take_last(log, &reason) ||
-        strstr(reason.text, failure_word) == reason.text)
-        return;
-    if (cucorei_driver_log_lines_share_thread(failure, reason))
-        cucorei_message_append(text, capacity, "; the driver's log says: %s", reason.text);
+    const char *failure = cucorei_driver_log_take_last(log, tag);
+    const char *reason = cucorei_driver_log_take_last(log, tag);
+    if (strstr(failure, wanted) == failure && *reason && strstr(reason, failure_word) != reason)
+        cucorei_message_append(text, capacity, "; the driver's log says: %s", reason);
 }
 
 /* ---- Scopes: driver calls that leave the thread as they found it ----
@@ -16267,7 +16264,11 @@ static cucore_status cucorei_limit_check_result(cucorei_CUresult result, int lim
         return CUCOREI_UNSUPPORTED("this device or driver has no limit %d", limit);
     if (result != CUCOREI_CUDA_ERROR_INVALID_VALUE) return cucorei_result_check(result, what);
     cucorei_driver_log_explain(result, reason, sizeof reason);
-    return CUCOREI_INVALID("the driver refuses limit %d, or its value%s", limit, reason);
+    cucorei_error_set(CUCORE_ERROR_INVALID_ARGUMENT, result,
+                      "the driver refuses limit %d: it is unknown, its value is past the device's "
+                      "maximum, or a kernel has used it already%s",
+                      limit, reason);
+    return CUCORE_ERROR_INVALID_ARGUMENT;
 }
 
 CUDA_CORE_API cucore_status cucore_context_set_limit(cucore_context *context, int limit,
@@ -17368,6 +17369,14 @@ CUCOREI_SHARED cucore_status cucorei_pool_mr_new(cucore_context *context, int32_
  * reach. The thread must be in relaxed mode. */
 CUCOREI_SHARED cucore_status cucorei_pool_admit_device(const cucorei_pool *pool, int device);
 
+/* Opens a pinned pool to the other devices too, as plain pinned memory is, so that copies need no
+ * set-up. A device that refuses is left out, since the program may never use it. */
+CUCOREI_SHARED void cucorei_pool_admit_others(cucorei_pool *pool);
+
+/* Remembers that a device has been given access, so that cucorei_pool_close can take it away. Only
+ * the first 64 devices have a bit. */
+CUCOREI_SHARED void cucorei_pool_note_peer(cucorei_pool *pool, int device);
+
 /* Gives a new file descriptor for a pool that was created with ipc. The caller must close it. */
 CUCOREI_SHARED cucore_status cucorei_pool_export_fd(const cucorei_pool *pool, int *fd);
 
@@ -17410,14 +17419,14 @@ struct cucore_buffer {
     cucorei_atomic is_used_at_home; /* cucore_use has given it to its present home. */
     bool moved;                     /* It has moved to a home that its owner knows nothing of. */
     bool read_only;
-    bool is_pending; /* It is deferred, and its resource's accounts say so. */
-    bool is_listed;  /* It can be found by its address, through its piece or else its listing. */
-    bool was_listed; /* It has been, so the observer has heard of its memory. */
-    uint16_t guard;  /* Its block has so many more bytes at each end, which are the observer's. */
-    bool is_kept;    /* It is in a list for the open captures, whose lock guards this. */
-    bool has_other_address; /* It is registered memory that its device knows by another address. */
-    bool has_grown;         /* It is virtual memory in more than one mapping. */
-    bool is_exported;       /* It is virtual memory that another process may have. */
+    bool is_pending;  /* It is deferred, and its resource's accounts say so. */
+    bool is_listed;   /* It can be found by its address, through its piece or else its listing. */
+    bool was_listed;  /* It has been, so the observer has heard of its memory. */
+    uint16_t guard;   /* Its block has so many more bytes at each end, which are the observer's. */
+    bool is_kept;     /* It is in a list for the open captures, whose lock guards this. */
+    bool is_import;   /* It is another process's, and is mapped only for its context. */
+    bool has_grown;   /* It is virtual memory in more than one mapping. */
+    bool is_exported; /* It is virtual memory that another process may have. */
     /* How many watches had begun when it was listed or, if it has been kept, at its latest release.
      */
     cucorei_atomic watches_begun;
@@ -17659,6 +17668,11 @@ static inline cucore_status cucorei_operand_init(const cucore_span *span,
  * registered memory under Windows, under WSL2, and on old or integrated devices. */
 CUCOREI_SHARED cucore_status cucorei_address_for_device(const cucorei_context_state *state,
                                                         const void *pointer, void **address);
+
+/* Fails if that is another address, for something that cannot translate it, such as "a kernel". */
+CUCOREI_SHARED cucore_status cucorei_address_need_same_on_device(const cucorei_context_state *state,
+                                                                 const void *pointer,
+                                                                 const char *user);
 
 /* Holds a context on the operand's device: its buffer's context, if that is on the device. *context
  * must be NULL on entry. */
@@ -21281,19 +21295,15 @@ CUCOREI_SHARED cucore_status cucorei_pool_admit_device(const cucorei_pool *pool,
     return CUCOREI_CU(MemPoolSetAccess, (pool->handle, &all, 1));
 }
 
-/* Opens a pinned pool to every device, as plain pinned memory is, so that copies need no set-up. */
-static cucore_status cucorei_pool_admit_all(cucorei_pool *pool) {
+CUCOREI_SHARED void cucorei_pool_admit_others(cucorei_pool *pool) {
     int count = 0;
-    CUCOREI_TRY(cucorei_pool_admit_device(pool, pool->device));
-    if (pool->state->has_other_devices) CUCOREI_TRY(cucorei_device_count(&count));
+    CUCOREI_ASSERT_RELAXED();
+    if (pool->state->has_other_devices) (void)cucorei_cu.DeviceGetCount(&count);
     for (int device = 0; device < count; device++) {
-        int has_pools = 0;
-        CUCOREI_TRY(cucorei_device_get_attribute(
-            device, CUCOREI_CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, &has_pools));
-        if (has_pools && device != pool->device)
-            CUCOREI_TRY(cucorei_pool_set_access(pool, device, CUCORE_ACCESS_READ_WRITE));
+        cucorei_CUmemAccessDesc all = cucorei_access_describe(device, CUCORE_ACCESS_READ_WRITE);
+        if (device != pool->device && !cucorei_cu.MemPoolSetAccess(pool->handle, &all, 1))
+            cucorei_pool_note_peer(pool, device);
     }
-    return CUCORE_OK;
 }
 
 /* Checks that a device supports the pinned pool that the options ask for. Some systems have pinned
@@ -21386,7 +21396,9 @@ static cucore_status cucorei_pool_mr_create(cucore_context *context, int32_t kin
         pool->own_stream && !options->max_size && !options->ipc && cucorei_heap_is_wanted();
     cucore_status status = has_heap ? cucorei_heap_create(pool) : CUCORE_OK;
     if (status == CUCORE_OK) status = cucorei_pool_open(pool, &properties, options->idle_limit);
-    if (status == CUCORE_OK && kind == CUCORE_MEMORY_PINNED) status = cucorei_pool_admit_all(pool);
+    if (status == CUCORE_OK && kind == CUCORE_MEMORY_PINNED)
+        status = cucorei_pool_admit_device(pool, pool->device);
+    if (status == CUCORE_OK && kind == CUCORE_MEMORY_PINNED) cucorei_pool_admit_others(pool);
     if (status == CUCORE_OK && options->ipc) status = cucorei_pool_mr_share(mr);
     if (status != CUCORE_OK) return cucorei_object_discard(mr, status);
     cucorei_object_adopt(mr, cucore_owned());
@@ -21582,9 +21594,7 @@ CUCOREI_SHARED cucore_status cucorei_peers_need(int device, int peer) {
                                      device, peer);
 }
 
-/* Remembers that a device has been given access, so that cucorei_pool_close can take it away. Only
- * the first 64 devices have a bit. */
-static void cucorei_pool_note_peer(cucorei_pool *pool, int device) {
+CUCOREI_SHARED void cucorei_pool_note_peer(cucorei_pool *pool, int device) {
     if (device >= 64) return;
     uint64_t bit = UINT64_C(1) << device;
     for (;;) {
@@ -22852,12 +22862,15 @@ static cucore_status cucorei_virtual_open_pages(const cucore_mr *mr, cucorei_CUd
         CUCOREI_TRY(CUCOREI_CU(MemSetAccess, (base + offset, size, &host, 1)));
     CUCOREI_TRY(cucorei_device_count(&count));
     for (int device = 0; device < count; device++) {
-        bool is_open =
-            device == cucorei_mr_state(mr)->device || mr->location.kind == CUCORE_MEMORY_PINNED;
-        cucorei_CUmemAccessDesc grant = cucorei_access_describe(
-            device, is_open ? CUCORE_ACCESS_READ_WRITE : CUCORE_ACCESS_NONE);
+        bool own = device == cucorei_mr_state(mr)->device;
+        cucorei_CUmemAccessDesc grant =
+            cucorei_access_describe(device, own ? CUCORE_ACCESS_READ_WRITE : CUCORE_ACCESS_NONE);
         if (offset) CUCOREI_TRY(cucorei_virtual_get_access(base, &grant));
         if (grant.flags) CUCOREI_TRY(CUCOREI_CU(MemSetAccess, (base + offset, size, &grant, 1)));
+        if (offset || own || mr->location.kind != CUCORE_MEMORY_PINNED) continue;
+        /* A device that refuses is left out, since the program may never use it. */
+        grant.flags = CUCORE_ACCESS_READ_WRITE;
+        (void)cucorei_cu.MemSetAccess(base, size, &grant, 1);
     }
     return CUCORE_OK;
 }
@@ -23204,6 +23217,18 @@ CUCOREI_SHARED cucore_status cucorei_address_for_device(const cucorei_context_st
     CUCOREI_RETURN_IN(state->handle, cucorei_address_ask_driver(address));
 }
 
+CUCOREI_SHARED cucore_status cucorei_address_need_same_on_device(const cucorei_context_state *state,
+                                                                 const void *pointer,
+                                                                 const char *user) {
+    void *on_device = NULL;
+    CUCOREI_TRY(cucorei_address_for_device(state, pointer, &on_device));
+    if (on_device == pointer) return CUCORE_OK;
+    return CUCOREI_UNSUPPORTED(
+        "%s cannot take registered memory on device %d, which has another address for it; copy it, "
+        "or use pinned memory from cucore_mr_create_plain",
+        user, state->device);
+}
+
 typedef struct cucorei_registration {
     cucorei_object object;
     cucore_context *context; /* It is held. */
@@ -23310,7 +23335,6 @@ CUDA_CORE_API cucore_status cucore_buffer_register(cucore_context *context, void
         context->state->device, CUCOREI_CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED,
         "pinning the program's own memory; cucore_mr_create_plain gives pinned memory"));
     CUCOREI_TRY(cucorei_buffer_wrap(pointer, size, cucore_borrowed(), pinned_options, &pinned));
-    pinned->has_other_address = !context->state->keeps_host_addresses;
     cucore_status status = cucorei_scope_enter(context->state->handle, &scope);
     if (status == CUCORE_OK)
         status = cucorei_scope_leave(&scope,
@@ -25659,6 +25683,7 @@ static cucore_status cucorei_ipc_pool_open(cucorei_pool *pool, cucorei_shared_po
                                fd);
     CUCOREI_TRY(cucorei_result_check(result, "cuMemPoolImportFromShareableHandle"));
     pool->handle = handle;
+    if (pool->kind == CUCORE_MEMORY_PINNED) cucorei_pool_admit_others(pool);
     return cucorei_ipc_pool_admit_device(pool, pool->state->device);
 }
 
@@ -26022,6 +26047,7 @@ static cucore_status cucorei_ipc_import_wrap(cucorei_ipc_import *import,
     CUCOREI_TRY(
         cucorei_buffer_wrap(base + ipc->offset, ipc->size, cucore_borrowed(), options, buffer));
     cucorei_object_set_owner(*buffer, import);
+    (*buffer)->is_import = true;
     cucorei_buffer_enlist(*buffer);
     return CUCORE_OK;
 }
@@ -26134,8 +26160,11 @@ typedef struct cucorei_virtual_import {
 
 static cucorei_verdict cucorei_virtual_import_destroy(cucorei_object *object) {
     const cucorei_virtual_import *import = (const cucorei_virtual_import *)object;
-    if (import->is_mapped) CUCOREI_CLEAN_UP(MemUnmap, (import->base, import->size));
-    if (import->base) CUCOREI_CLEAN_UP(MemAddressFree, (import->base, import->size));
+    int mode = cucorei_capture_mode_relax();
+    bool is_free =
+        !import->is_mapped || CUCOREI_CU(MemUnmap, (import->base, import->size)) == CUCORE_OK;
+    if (import->base && is_free) (void)CUCOREI_CU(MemAddressFree, (import->base, import->size));
+    cucorei_capture_mode_restore(mode);
     return CUCOREI_DONE;
 }
 
@@ -26183,6 +26212,7 @@ static cucore_status cucorei_virtual_import_wrap(cucorei_virtual_import *import,
     CUCOREI_TRY(cucorei_buffer_wrap((char *)(uintptr_t)import->base + ipc->offset, ipc->size,
                                     cucore_borrowed(), options, buffer));
     cucorei_object_set_owner(*buffer, import);
+    (*buffer)->is_import = true;
     cucorei_buffer_enlist(*buffer);
     return CUCORE_OK;
 }
@@ -27111,6 +27141,10 @@ CUCOREI_SHARED void cucorei_arg_describe_flaw(const cucore_arg *arg, const char 
 
 /* Whether a checked argument was made from memory that may be ordinary host memory. */
 CUCOREI_SHARED bool cucorei_arg_is_on_host(const cucore_arg *arg);
+
+/* Whether it may be that, or registered memory that the device has another address for. */
+CUCOREI_SHARED bool cucorei_arg_may_be_out_of_reach(const cucore_arg *arg,
+                                                    const cucorei_context_state *state);
 
 /* Finds out whether a kernel in this context would fault on the address that `value` points to,
  * since that is in ordinary host memory. A fault ends CUDA for the whole process. */
@@ -32853,23 +32887,25 @@ cucorei_arg_describe_flaw(const cucore_arg *arg, const char *problem, char *text
 CUCOREI_SHARED bool cucorei_arg_is_on_host(const cucore_arg *arg) {
     if (cucorei_arg_input(arg)) return cucorei_arg_input(arg)->is_on_host;
     if (!cucorei_arg_is_memory(arg)) return false;
-    if (arg->kind == CUCORE_ARG_HOST_SPAN) return true;
-    return arg->buffer && (arg->buffer->location.kind == CUCORE_MEMORY_HOST ||
-                           arg->buffer->root->has_other_address);
+    return arg->kind == CUCORE_ARG_HOST_SPAN ||
+           (arg->buffer && arg->buffer->location.kind == CUCORE_MEMORY_HOST);
+}
+
+CUCOREI_SHARED bool cucorei_arg_may_be_out_of_reach(const cucore_arg *arg,
+                                                    const cucorei_context_state *state) {
+    if (cucorei_arg_is_on_host(arg)) return true;
+    if (state->keeps_host_addresses) return false;
+    if (cucorei_arg_input(arg)) return cucorei_arg_is_memory(&cucorei_arg_input(arg)->given);
+    return cucorei_arg_is_memory(arg) &&
+           (!arg->buffer || arg->buffer->location.kind == CUCORE_MEMORY_PINNED);
 }
 
 CUCOREI_SHARED CUCOREI_COLD cucore_status cucorei_value_is_out_of_reach(
     const void *value, const cucorei_context_state *state, bool *is_out_of_reach) {
     const void *address = *(void *const *)value;
     cucore_location location;
-    void *on_device = NULL;
     *is_out_of_reach = false;
-    CUCOREI_TRY(cucorei_address_for_device(state, address, &on_device));
-    if (on_device != address)
-        return CUCOREI_UNSUPPORTED(
-            "a kernel cannot take registered memory on device %d, which has another address for "
-            "it; copy it, or use pinned memory from cucore_mr_create_plain",
-            state->device);
+    CUCOREI_TRY(cucorei_address_need_same_on_device(state, address, "a kernel"));
     if (state->reads_host_memory || !address) return CUCORE_OK;
     CUCOREI_TRY(cucorei_location_query(address, &location));
     *is_out_of_reach = location.kind == CUCORE_MEMORY_HOST;
@@ -32910,7 +32946,7 @@ cucorei_arg_check(const cucore_kernel *kernel, const cucorei_kernel_binding *bin
     const char *problem = cucorei_arg_read(arg, value);
     bool is_out_of_reach = false;
     if (problem) return cucorei_arg_refuse_unreadable(kernel, i + 1, arg, problem);
-    if (cucorei_arg_is_on_host(arg))
+    if (cucorei_arg_may_be_out_of_reach(arg, state))
         CUCOREI_TRY(cucorei_value_is_out_of_reach(*value, state, &is_out_of_reach));
     if (is_out_of_reach)
         return cucorei_arg_refuse(kernel, i + 1,
@@ -33136,7 +33172,7 @@ static CUCOREI_NOINLINE size_t cucorei_args_pack_fast(cucore_args args, size_t i
         if (buffer || arg->kind != CUCORE_ARG_SCALAR || arg->size != parameter.size) {
             if (arg->kind != CUCORE_ARG_BUFFER || parameter.size != sizeof(void *) ||
                 !cucorei_object_is(buffer, &cucorei_buffer_class) ||
-                buffer->location.kind == CUCORE_MEMORY_HOST || buffer->root->has_other_address)
+                cucorei_memory_kind_is_host(buffer->location.kind))
                 break;
             if (buffer->root->tracked.home != stream) *must_track = true;
             word = (uintptr_t)buffer->pointer;
@@ -35958,6 +35994,10 @@ CUCOREI_SHARED cucore_status cucorei_view_need_own_device(const cucore_stream *s
                                                           const cucore_view *target,
                                                           const cucore_view *source);
 
+/* Gives the device whose kernels surely reach a view of device memory. That is the memory's own,
+ * but for an import, which is mapped only for the context that imported it. */
+CUCOREI_SHARED int cucorei_view_get_kernel_device(const cucore_view *view);
+
 /* Does a strided copy of which at least one view is on another device than the stream. `spare` is
  * overwritten. This is in peer_copy.c. */
 CUCOREI_SHARED cucore_status cucorei_view_copy_between_devices(cucore_stream *stream,
@@ -38323,10 +38363,16 @@ static cucore_status cucorei_view_copy_packed_run(cucore_stream *stream, const c
     return cucorei_view_copy(stream, &to, &from);
 }
 
+CUCOREI_SHARED int cucorei_view_get_kernel_device(const cucore_view *view) {
+    const cucore_buffer *root = view->buffer ? view->buffer->root : NULL;
+    if (!root || !root->is_import) return view->location.device;
+    return ((const cucore_context *)cucorei_atomic_load_pointer(&root->context))->state->device;
+}
+
 CUCOREI_SHARED bool cucorei_view_is_on_other_device(const cucore_view *view,
                                                     const cucore_stream *stream) {
     return view->location.kind == CUCORE_MEMORY_DEVICE &&
-           view->location.device != stream->state->device;
+           cucorei_view_get_kernel_device(view) != stream->state->device;
 }
 
 CUCOREI_SHARED cucore_status cucorei_view_need_own_device(const cucore_stream *stream,
@@ -38366,15 +38412,16 @@ CUCOREI_SHARED cucore_status cucorei_view_copy(cucore_stream *stream, const cuco
         cucorei_route_copy_on_host(&route);
         return CUCORE_OK;
     }
-    if (cucorei_view_is_on_other_device(source, stream) ||
-        cucorei_view_is_on_other_device(target, stream))
-        return cucorei_view_copy_between_devices(stream, target, source, &route);
-    if (to.memory.ordinary || from.memory.ordinary)
-        return cucorei_view_copy_across_bus(stream, &to, &from, &route);
     bool crosses_bus = cucorei_memory_kind_is_host(to.memory.kind) !=
                        cucorei_memory_kind_is_host(from.memory.kind);
-    if (crosses_bus && cucorei_plan_suits_pitched_copy(&route.plan))
-        return cucorei_view_copy_pitched(stream, &to, &from, &route);
+    bool is_pitched = crosses_bus && cucorei_plan_suits_pitched_copy(&route.plan);
+    bool is_remote = cucorei_view_is_on_other_device(source, stream) ||
+                     cucorei_view_is_on_other_device(target, stream);
+    if (is_remote && !is_pitched)
+        return cucorei_view_copy_between_devices(stream, target, source, &route);
+    if (!is_remote && (to.memory.ordinary || from.memory.ordinary))
+        return cucorei_view_copy_across_bus(stream, &to, &from, &route);
+    if (is_pitched) return cucorei_view_copy_pitched(stream, &to, &from, &route);
     return cucorei_route_copy_on_device(stream, &route, target->buffer, source->buffer);
 }
 
@@ -38460,6 +38507,7 @@ static cucore_status cucorei_view_create_remote_stream(const cucore_view *view,
     cucore_context *context = NULL;
     cucorei_scope scope;
     CUCOREI_TRY(cucorei_view_operand_init(view, &operand));
+    operand.memory.device = cucorei_view_get_kernel_device(view);
     CUCOREI_TRY(cucorei_operand_hold_context(&operand.memory, &context));
     cucore_status status = cucorei_scope_enter(context->state->handle, &scope);
     if (status == CUCORE_OK)
@@ -38898,24 +38946,37 @@ static cucore_status cucorei_stream_order_with(cucore_stream *ours, cucore_conte
     return status;
 }
 
+/* Whether the other party's default stream may be the primary context's, though ours is in another
+ * context of that device. It is not if that has never been started. A per-thread stream is the
+ * calling thread's, and so is not while that thread has our context current. */
+static cucore_status cucorei_number_may_mean_primary(const cucorei_context_state *ours,
+                                                     intptr_t number, bool *may) {
+    cucorei_CUcontext current = NULL;
+    unsigned flags = 0;
+    int is_started = 0;
+    CUCOREI_TRY(CUCOREI_CU(DevicePrimaryCtxGetState, (ours->device, &flags, &is_started)));
+    CUCOREI_TRY(CUCOREI_CU(CtxGetCurrent, (&current)));
+    *may = is_started && (number == CUCOREI_STREAM_NUMBER_LEGACY || current != ours->handle);
+    return CUCORE_OK;
+}
+
 /* Frameworks run in the primary context of their memory's device, so that is whose default stream
- * they mean. A party that was handed memory of a context of ours on that device may mean that
- * one's, and then the primary context need not even have been started. */
+ * they mean. A party that was handed memory of a context of ours on that device may mean that one's
+ * too. */
 CUCOREI_SHARED CUCOREI_NOINLINE cucore_status cucorei_stream_order_with_number(
     cucore_stream *ours, intptr_t number, cucore_location location, bool ours_first) {
     const cucorei_context_state *state = ours->state;
     int device = location.kind == CUCORE_MEMORY_DEVICE ? location.device : state->device;
     bool is_default = cucorei_stream_handle_is_default((cucorei_CUstream)number);
     cucore_context *primary = NULL;
-    unsigned flags = 0;
-    int is_started = 1;
+    bool means_primary = true;
     if (!is_default || device == state->device) {
         CUCOREI_TRY(
             cucorei_stream_order_with(ours, cucorei_stream_context(ours), number, ours_first));
         if (!is_default || state->primary) return CUCORE_OK;
-        CUCOREI_TRY(CUCOREI_CU(DevicePrimaryCtxGetState, (device, &flags, &is_started)));
+        CUCOREI_TRY(cucorei_number_may_mean_primary(state, number, &means_primary));
     }
-    if (!is_started) return CUCORE_OK;
+    if (!means_primary) return CUCORE_OK;
     CUCOREI_TRY(cucorei_device_check(device));
     CUCOREI_TRY(cucorei_context_create_primary(device, NULL, &primary));
     cucorei_object_keep_private(primary);
@@ -38933,7 +38994,9 @@ CUCOREI_SHARED cucore_status cucorei_stream_hand_to_host(cucore_stream *stream,
         CUCOREI_TRY(cucorei_device_get_attribute(
             stream->state->device, CUCOREI_CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS,
             &is_concurrent));
-    return is_concurrent ? CUCORE_OK : cucorei_context_sync(cucorei_stream_context(stream));
+    /* That wait would break an open capture, so the rule is then left to the program. */
+    if (is_concurrent || cucorei_atomic_load(&stream->state->open_captures)) return CUCORE_OK;
+    return cucorei_context_sync(cucorei_stream_context(stream));
 }
 
 CUCOREI_SHARED inline bool cucorei_location_serves_as(cucore_location actual,
@@ -39320,6 +39383,12 @@ CUDA_CORE_API cucore_status cucore_view_to_cuda_array_interface(
     const cucore_view *view, cucore_stream *stream, cucore_array_interface_export *exported) {
     CUCOREI_ENTER_WITH(exported);
     CUCOREI_TRY(cucorei_array_interface_check_export(view, stream, CUCORE_MEMORY_HOST));
+    cucore_context *context = stream ? cucorei_stream_context(stream) : NULL;
+    if (!context && view->buffer && view->location.kind == CUCORE_MEMORY_PINNED)
+        context = (cucore_context *)cucorei_atomic_load_pointer(&view->buffer->root->context);
+    if (context)
+        CUCOREI_TRY(cucorei_address_need_same_on_device(context->state, view->data,
+                                                        "the CUDA array interface"));
     intptr_t number = stream ? cucorei_stream_number_of(cucorei_stream_expose(stream)) : 0;
     /* The consumer will take a default stream's number for one of its own. */
     if (stream) CUCOREI_TRY(cucorei_stream_order_with_number(stream, number, view->location, true));
@@ -39644,15 +39713,31 @@ static intptr_t cucorei_foreign_choose_stream(const cucore_import_options *optio
 /* Marks a view as pinned after the producer's dlpack_device said so, since some producers call
  * pinned memory "CPU" in the tensor itself. A view that may be a copy is left alone, as a copy need
  * not be pinned. */
-static void cucorei_foreign_restore_pinned(const cucore_import_options *options,
-                                           cucore_view *view) {
-    bool moved = options->location.kind && options->location.kind != CUCORE_MEMORY_PINNED;
+static void cucorei_foreign_restore_pinned(cucore_location asked_for, cucore_view *view) {
+    bool moved = asked_for.kind && asked_for.kind != CUCORE_MEMORY_PINNED;
     if (view->location.kind != CUCORE_MEMORY_HOST || view->copied || moved) return;
     view->location = cucorei_location(CUCORE_MEMORY_PINNED, 0);
     cucorei_global_lock_acquire(CUCOREI_RANK_PUBLISH);
     view->buffer->location = view->location;
     cucorei_global_lock_release(CUCOREI_RANK_PUBLISH);
     view->buffer->tracked.object.host_only = false; /* its deleter needs the driver */
+}
+
+/* A producer on the host need not know of any other place, and few can move data to pinned memory.
+ * So the library makes such moves itself. */
+static bool cucorei_move_is_ours(cucore_location source, cucore_location wanted) {
+    if (!source.kind || wanted.kind == CUCORE_MEMORY_HOST) return false;
+    return cucorei_memory_kind_is_host(source.kind) || wanted.kind == CUCORE_MEMORY_PINNED;
+}
+
+/* PyTorch orders the consumer's stream first, and only then queues the copy that it was asked for.
+ * That goes to its current stream, which its exchange table tells. */
+static cucore_status cucorei_foreign_wait_for_copy(const cucorei_foreign_import *import) {
+    cucorei_DLPackExchangeAPI table;
+    if (!cucorei_exchange_find_table(import->protocols->dlpack_exchange, &table) ||
+        !table.current_work_stream)
+        return CUCORE_OK;
+    return cucorei_exchange_wait_for_stream(&table, import->view->location, import->options.stream);
 }
 
 static cucore_status cucorei_foreign_import_dlpack(const cucorei_foreign_import *import) {
@@ -39665,13 +39750,7 @@ static cucore_status cucorei_foreign_import_dlpack(const cucorei_foreign_import 
     if (source.kind && !cucorei_memory_kind_name(source.kind))
         return cucorei_location_refuse_kind(source.kind);
     cucore_dlpack_request request = {options->legacy, 0, 0, 0, options->copy, options->location};
-    /* A producer on the host need not know of any other place, so the library moves its data. */
-    bool is_moved_by_us = source.kind == CUCORE_MEMORY_HOST && options->location.kind &&
-                          options->location.kind != CUCORE_MEMORY_HOST;
-    if (is_moved_by_us) {
-        request.location = cucorei_location(0, 0);
-        request.copy = CUCORE_COPY_IF_NEEDED;
-    }
+    if (cucorei_move_is_ours(source, options->location)) request.location = cucorei_location(0, 0);
     request.stream =
         cucorei_foreign_choose_stream(options, request.location.kind ? request.location : source);
     if (!options->legacy) {
@@ -39683,8 +39762,9 @@ static cucore_status cucorei_foreign_import_dlpack(const cucorei_foreign_import 
     /* A legacy tensor has no flag to say that it is a copy, and some producers do not set the
      * flag. */
     if (request.copy == CUCORE_COPY_ALWAYS) view->copied = true;
-    if (source.kind == CUCORE_MEMORY_PINNED) cucorei_foreign_restore_pinned(options, view);
+    if (source.kind == CUCORE_MEMORY_PINNED) cucorei_foreign_restore_pinned(request.location, view);
     if (options->unordered || cucorei_memory_kind_is_host(view->location.kind)) return CUCORE_OK;
+    if (view->copied || request.location.kind) CUCOREI_TRY(cucorei_foreign_wait_for_copy(import));
     /* A producer that is given no stream makes the data ready on its legacy default stream. And the
      * number of one of our default streams may be that of another to the producer. */
     intptr_t ready_on = cucorei_stream_number_of((cucorei_CUstream)request.stream);
@@ -40215,6 +40295,12 @@ static void cucorei_tensor_map_set_buffer(cucore_tensor_map *map, cucore_buffer 
     cucorei_object_drop(old);
 }
 
+static cucore_status cucorei_tensor_map_check_address(const cucore_tensor_map *map,
+                                                      const cucore_view *view) {
+    const cucore_context *context = (const cucore_context *)map->object.parent;
+    return cucorei_address_need_same_on_device(context->state, view->data, "a tensor map");
+}
+
 /* Has the driver write the map's descriptor, from its layout and the address of the data. im2col is
  * NULL for a tiled map. */
 static cucore_status cucorei_tensor_map_encode(const cucore_tensor_map *map, void *data,
@@ -40259,6 +40345,7 @@ static cucore_status cucorei_tensor_map_init(cucore_tensor_map *map, const cucor
     body->dtype = view->dtype;
     CUCOREI_TRY(cucorei_tma_check_device(((cucore_context *)map->object.parent)->state->device,
                                          &body->layout, im2col));
+    CUCOREI_TRY(cucorei_tensor_map_check_address(map, view));
     CUCOREI_RETURN_IN(cucorei_tensor_map_context(map),
                       cucorei_tensor_map_encode(map, view->data, im2col));
 }
@@ -40321,6 +40408,7 @@ CUDA_CORE_API cucore_status cucore_tensor_map_replace_address(cucore_tensor_map 
     CUCOREI_EXPECT(map, cucorei_tensor_map_class);
     CUCOREI_TRY(cucorei_tensor_map_check_replacement(map->body, view));
     CUCOREI_TRY(cucorei_driver_need());
+    CUCOREI_TRY(cucorei_tensor_map_check_address(map, view));
     CUCOREI_TRY(cucorei_scope_enter(cucorei_tensor_map_context(map), &scope));
     cucore_status status =
         CUCOREI_CU(TensorMapReplaceAddress, (cucorei_tensor_map_descriptor(map), view->data));
@@ -41685,9 +41773,10 @@ static cucorei_node *cucorei_feed_take_turn(const cucorei_table_entry *entry, ui
 static cucore_status cucorei_feed_check_value(cucore_graph *graph, const cucorei_feed *feed) {
     const cucore_input *input = feed->input;
     bool is_out_of_reach = false;
-    if (!input->is_on_host || !feed->nodes.count) return CUCORE_OK;
-    CUCOREI_TRY(cucorei_value_is_out_of_reach(input->value, cucorei_graph_context(graph)->state,
-                                              &is_out_of_reach));
+    const cucorei_context_state *state = cucorei_graph_context(graph)->state;
+    cucore_arg arg = cucorei_arg_of_object(&input->argument, input->size);
+    if (!feed->nodes.count || !cucorei_arg_may_be_out_of_reach(&arg, state)) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_value_is_out_of_reach(input->value, state, &is_out_of_reach));
     if (!is_out_of_reach) return CUCORE_OK;
     return CUCOREI_INVALID("the value of input \"%s\" is ordinary host memory, which this device "
                            "cannot reach; copy it to a device buffer",
@@ -44389,6 +44478,8 @@ static cucore_status cucorei_flow_start(cucorei_flow *flow) {
     cucorei_scope scope;
     CUCOREI_TRY(cucorei_stream_check(flow->stream));
     CUCOREI_TRY(cucorei_flow_check_flag(&flow->flag));
+    CUCOREI_TRY(
+        cucorei_address_need_same_on_device(flow->stream->state, flow->flag.data, "a flag"));
     CUCOREI_TRY(cucorei_stream_scope(flow->stream, &scope));
     CUCOREI_TRY(cucorei_scope_leave(&scope, cucorei_stream_get_mode(flow->stream, &mode)));
     if (mode == CUCOREI_CAPTURING) cucorei_flow_find_capture(flow);
@@ -45559,6 +45650,7 @@ CUDA_CORE_API cucore_status cucore_texture_from_view(cucore_context *context,
         return CUCOREI_INVALID("a texture cannot be over ordinary host memory");
     CUCOREI_TRY(cucorei_texture_describe_sampler(options, view->dtype, 0, &sampler));
     CUCOREI_TRY(cucorei_driver_need());
+    CUCOREI_TRY(cucorei_address_need_same_on_device(context->state, view->data, "a texture"));
     CUCOREI_TRY(cucorei_texture_describe_texels(view, context->state->device, &resource));
     cucorei_texture_object *image =
         cucorei_texture_new(&cucorei_texture_class, context, view->buffer,

@@ -35,7 +35,7 @@ static inline cucore_status cucore_python_get_protocols(PyObject *object,
 /* These are cucore_view_from_object and cucore_stream_from_object for a Python object. Prefer them
  * to the object's table, which cannot do the following. The first refuses a PyTorch tensor whose
  * conjugation or negation is pending. It calls __dlpack__ instead of the exchange table if a
- * subclass overrides that method or the tensor requires a gradient. It takes an array interface
+ * subclass overrides that method. It takes an array interface
  * whose data is a buffer object. The second finds __cuda_stream__ wherever getattr does. */
 static inline cucore_status cucore_python_view_from_object(PyObject *object,
                                                            const cucore_import_options *options,
@@ -806,7 +806,11 @@ static inline cucore_status cucorei_py_import_negated(PyObject *object,
     /* The result may be of another type, so the table must be one that only calls methods. */
     cucore_protocols methods = *protocols;
     methods.dlpack_exchange = NULL;
-    cucore_status status = cucore_view_from_object(resolved, &methods, options, view, buffer);
+    /* It is a copy already. */
+    cucore_import_options as_it_is = *options;
+    as_it_is.copy = CUCORE_COPY_IF_NEEDED;
+    cucore_status status = cucore_view_from_object(resolved, &methods, &as_it_is, view, buffer);
+    if (status == CUCORE_OK) view->copied = true;
     Py_DECREF(resolved);
     return status;
 }

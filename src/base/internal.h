@@ -73,6 +73,7 @@ __declspec(dllimport) unsigned long long GetTickCount64(void);
 __declspec(dllimport) int SwitchToThread(void);
 __declspec(dllimport) void Sleep(unsigned long);
 __declspec(dllimport) void *GetCurrentProcess(void);
+__declspec(dllimport) unsigned long GetCurrentThreadId(void);
 __declspec(dllimport) int GetProcessAffinityMask(void *, unsigned long long *,
                                                  unsigned long long *);
 __declspec(dllimport) unsigned long WaitForSingleObject(void *, unsigned long);
@@ -147,6 +148,9 @@ CUCOREI_SHARED bool cucorei_os_thread_start(cucorei_os_thread *thread, size_t st
                                             void *argument);
 
 CUCOREI_SHARED void cucorei_os_thread_join(cucorei_os_thread thread);
+
+/* Gives the system's number for the calling thread. */
+CUCOREI_SHARED unsigned long long cucorei_os_thread_number(void);
 
 /* A semaphore starts at 0. Creating one gives false if the system has none to spare. */
 CUCOREI_SHARED bool cucorei_os_semaphore_create(cucorei_os_semaphore *semaphore);

@@ -135,6 +135,10 @@ CUCOREI_SHARED bool cucorei_os_thread_start(cucorei_os_thread *thread, size_t st
     return has_started;
 }
 
+CUCOREI_SHARED unsigned long long cucorei_os_thread_number(void) {
+    return (uintptr_t)pthread_self();
+}
+
 CUCOREI_SHARED void cucorei_os_thread_join(cucorei_os_thread thread) {
     pthread_join(thread, NULL);
 }

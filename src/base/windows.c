@@ -153,6 +153,10 @@ CUCOREI_SHARED bool cucorei_os_thread_start(cucorei_os_thread *thread, size_t st
     return *thread != NULL;
 }
 
+CUCOREI_SHARED unsigned long long cucorei_os_thread_number(void) {
+    return GetCurrentThreadId();
+}
+
 CUCOREI_SHARED void cucorei_os_thread_join(cucorei_os_thread thread) {
     WaitForSingleObject(thread, ULONG_MAX);
     CloseHandle(thread);

@@ -89,23 +89,25 @@ cucorei_arg_describe_flaw(const cucore_arg *arg, const char *problem, char *text
 CUCOREI_SHARED bool cucorei_arg_is_on_host(const cucore_arg *arg) {
     if (cucorei_arg_input(arg)) return cucorei_arg_input(arg)->is_on_host;
     if (!cucorei_arg_is_memory(arg)) return false;
-    if (arg->kind == CUCORE_ARG_HOST_SPAN) return true;
-    return arg->buffer && (arg->buffer->location.kind == CUCORE_MEMORY_HOST ||
-                           arg->buffer->root->has_other_address);
+    return arg->kind == CUCORE_ARG_HOST_SPAN ||
+           (arg->buffer && arg->buffer->location.kind == CUCORE_MEMORY_HOST);
+}
+
+CUCOREI_SHARED bool cucorei_arg_may_be_out_of_reach(const cucore_arg *arg,
+                                                    const cucorei_context_state *state) {
+    if (cucorei_arg_is_on_host(arg)) return true;
+    if (state->keeps_host_addresses) return false;
+    if (cucorei_arg_input(arg)) return cucorei_arg_is_memory(&cucorei_arg_input(arg)->given);
+    return cucorei_arg_is_memory(arg) &&
+           (!arg->buffer || arg->buffer->location.kind == CUCORE_MEMORY_PINNED);
 }
 
 CUCOREI_SHARED CUCOREI_COLD cucore_status cucorei_value_is_out_of_reach(
     const void *value, const cucorei_context_state *state, bool *is_out_of_reach) {
     const void *address = *(void *const *)value;
     cucore_location location;
-    void *on_device = NULL;
     *is_out_of_reach = false;
-    CUCOREI_TRY(cucorei_address_for_device(state, address, &on_device));
-    if (on_device != address)
-        return CUCOREI_UNSUPPORTED(
-            "a kernel cannot take registered memory on device %d, which has another address for "
-            "it; copy it, or use pinned memory from cucore_mr_create_plain",
-            state->device);
+    CUCOREI_TRY(cucorei_address_need_same_on_device(state, address, "a kernel"));
     if (state->reads_host_memory || !address) return CUCORE_OK;
     CUCOREI_TRY(cucorei_location_query(address, &location));
     *is_out_of_reach = location.kind == CUCORE_MEMORY_HOST;
@@ -146,7 +148,7 @@ cucorei_arg_check(const cucore_kernel *kernel, const cucorei_kernel_binding *bin
     const char *problem = cucorei_arg_read(arg, value);
     bool is_out_of_reach = false;
     if (problem) return cucorei_arg_refuse_unreadable(kernel, i + 1, arg, problem);
-    if (cucorei_arg_is_on_host(arg))
+    if (cucorei_arg_may_be_out_of_reach(arg, state))
         CUCOREI_TRY(cucorei_value_is_out_of_reach(*value, state, &is_out_of_reach));
     if (is_out_of_reach)
         return cucorei_arg_refuse(kernel, i + 1,

@@ -904,6 +904,10 @@ CUCOREI_SHARED void cucorei_arg_describe_flaw(const cucore_arg *arg, const char 
 /* Whether a checked argument was made from memory that may be ordinary host memory. */
 CUCOREI_SHARED bool cucorei_arg_is_on_host(const cucore_arg *arg);
 
+/* Whether it may be that, or registered memory that the device has another address for. */
+CUCOREI_SHARED bool cucorei_arg_may_be_out_of_reach(const cucore_arg *arg,
+                                                    const cucorei_context_state *state);
+
 /* Finds out whether a kernel in this context would fault on the address that `value` points to,
  * since that is in ordinary host memory. A fault ends CUDA for the whole process. */
 CUCOREI_SHARED cucore_status cucorei_value_is_out_of_reach(const void *value,

@@ -41,7 +41,7 @@ static CUCOREI_NOINLINE size_t cucorei_args_pack_fast(cucore_args args, size_t i
         if (buffer || arg->kind != CUCORE_ARG_SCALAR || arg->size != parameter.size) {
             if (arg->kind != CUCORE_ARG_BUFFER || parameter.size != sizeof(void *) ||
                 !cucorei_object_is(buffer, &cucorei_buffer_class) ||
-                buffer->location.kind == CUCORE_MEMORY_HOST || buffer->root->has_other_address)
+                cucorei_memory_kind_is_host(buffer->location.kind))
                 break;
             if (buffer->root->tracked.home != stream) *must_track = true;
             word = (uintptr_t)buffer->pointer;

@@ -16,7 +16,7 @@ typedef struct cucore_launch_attribute {
 } cucore_launch_attribute;
 
 /* Sets any CUstreamAttrID for the stream's later work, such as a window of memory that is to
- * persist in the L2 cache. That memory is borrowed. Does not block; refused during a capture. */
+ * persist in the L2 cache. That memory is borrowed. It is refused during a capture. */
 CUDA_CORE_API cucore_status cucore_stream_set_attribute(cucore_stream *stream,
                                                         const cucore_launch_attribute *attribute);
 

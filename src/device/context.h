@@ -38,8 +38,12 @@ CUDA_CORE_API cucore_status cucore_context_sync(cucore_context *context);
 
 /* limit is any CUlimit, such as 0 for a thread's stack, 1 for printf's buffer, or 6 for the part of
  * the L2 cache that persists. The driver may round the value, and fixes the sizes of the heap and
- * of printf's buffer once a kernel has used them. Setting one can wait for the context's work, and
- * is refused while one of this library's captures is open. */
+ * of printf's buffer once a kernel has used them. Green contexts share their primary context's
+ * limits.
+ *
+ * Set limits at the start, while no other thread uses the context: changing the stack's size beside
+ * other threads' graphs has faulted a GPU. Setting one can wait for the context's work, and is
+ * refused while one of this library's captures is open. */
 CUDA_CORE_API cucore_status cucore_context_set_limit(cucore_context *context, int limit,
                                                      size_t value);
 CUDA_CORE_API cucore_status cucore_context_get_limit(cucore_context *context, int limit,

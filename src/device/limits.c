@@ -9,7 +9,11 @@ static cucore_status cucorei_limit_check_result(cucorei_CUresult result, int lim
         return CUCOREI_UNSUPPORTED("this device or driver has no limit %d", limit);
     if (result != CUCOREI_CUDA_ERROR_INVALID_VALUE) return cucorei_result_check(result, what);
     cucorei_driver_log_explain(result, reason, sizeof reason);
-    return CUCOREI_INVALID("the driver refuses limit %d, or its value%s", limit, reason);
+    cucorei_error_set(CUCORE_ERROR_INVALID_ARGUMENT, result,
+                      "the driver refuses limit %d: it is unknown, its value is past the device's "
+                      "maximum, or a kernel has used it already%s",
+                      limit, reason);
+    return CUCORE_ERROR_INVALID_ARGUMENT;
 }
 
 CUDA_CORE_API cucore_status cucore_context_set_limit(cucore_context *context, int limit,

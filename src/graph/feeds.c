@@ -126,9 +126,10 @@ static cucorei_node *cucorei_feed_take_turn(const cucorei_table_entry *entry, ui
 static cucore_status cucorei_feed_check_value(cucore_graph *graph, const cucorei_feed *feed) {
     const cucore_input *input = feed->input;
     bool is_out_of_reach = false;
-    if (!input->is_on_host || !feed->nodes.count) return CUCORE_OK;
-    CUCOREI_TRY(cucorei_value_is_out_of_reach(input->value, cucorei_graph_context(graph)->state,
-                                              &is_out_of_reach));
+    const cucorei_context_state *state = cucorei_graph_context(graph)->state;
+    cucore_arg arg = cucorei_arg_of_object(&input->argument, input->size);
+    if (!feed->nodes.count || !cucorei_arg_may_be_out_of_reach(&arg, state)) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_value_is_out_of_reach(input->value, state, &is_out_of_reach));
     if (!is_out_of_reach) return CUCORE_OK;
     return CUCOREI_INVALID("the value of input \"%s\" is ordinary host memory, which this device "
                            "cannot reach; copy it to a device buffer",

@@ -320,6 +320,8 @@ static cucore_status cucorei_flow_start(cucorei_flow *flow) {
     cucorei_scope scope;
     CUCOREI_TRY(cucorei_stream_check(flow->stream));
     CUCOREI_TRY(cucorei_flow_check_flag(&flow->flag));
+    CUCOREI_TRY(
+        cucorei_address_need_same_on_device(flow->stream->state, flow->flag.data, "a flag"));
     CUCOREI_TRY(cucorei_stream_scope(flow->stream, &scope));
     CUCOREI_TRY(cucorei_scope_leave(&scope, cucorei_stream_get_mode(flow->stream, &mode)));
     if (mode == CUCOREI_CAPTURING) cucorei_flow_find_capture(flow);

@@ -997,6 +997,14 @@ CUCOREI_SHARED cucore_status cucorei_pool_mr_new(cucore_context *context, int32_
  * reach. The thread must be in relaxed mode. */
 CUCOREI_SHARED cucore_status cucorei_pool_admit_device(const cucorei_pool *pool, int device);
 
+/* Opens a pinned pool to the other devices too, as plain pinned memory is, so that copies need no
+ * set-up. A device that refuses is left out, since the program may never use it. */
+CUCOREI_SHARED void cucorei_pool_admit_others(cucorei_pool *pool);
+
+/* Remembers that a device has been given access, so that cucorei_pool_close can take it away. Only
+ * the first 64 devices have a bit. */
+CUCOREI_SHARED void cucorei_pool_note_peer(cucorei_pool *pool, int device);
+
 /* Gives a new file descriptor for a pool that was created with ipc. The caller must close it. */
 CUCOREI_SHARED cucore_status cucorei_pool_export_fd(const cucorei_pool *pool, int *fd);
 
@@ -1039,14 +1047,14 @@ struct cucore_buffer {
     cucorei_atomic is_used_at_home; /* cucore_use has given it to its present home. */
     bool moved;                     /* It has moved to a home that its owner knows nothing of. */
     bool read_only;
-    bool is_pending; /* It is deferred, and its resource's accounts say so. */
-    bool is_listed;  /* It can be found by its address, through its piece or else its listing. */
-    bool was_listed; /* It has been, so the observer has heard of its memory. */
-    uint16_t guard;  /* Its block has so many more bytes at each end, which are the observer's. */
-    bool is_kept;    /* It is in a list for the open captures, whose lock guards this. */
-    bool has_other_address; /* It is registered memory that its device knows by another address. */
-    bool has_grown;         /* It is virtual memory in more than one mapping. */
-    bool is_exported;       /* It is virtual memory that another process may have. */
+    bool is_pending;  /* It is deferred, and its resource's accounts say so. */
+    bool is_listed;   /* It can be found by its address, through its piece or else its listing. */
+    bool was_listed;  /* It has been, so the observer has heard of its memory. */
+    uint16_t guard;   /* Its block has so many more bytes at each end, which are the observer's. */
+    bool is_kept;     /* It is in a list for the open captures, whose lock guards this. */
+    bool is_import;   /* It is another process's, and is mapped only for its context. */
+    bool has_grown;   /* It is virtual memory in more than one mapping. */
+    bool is_exported; /* It is virtual memory that another process may have. */
     /* How many watches had begun when it was listed or, if it has been kept, at its latest release.
      */
     cucorei_atomic watches_begun;
@@ -1288,6 +1296,11 @@ static inline cucore_status cucorei_operand_init(const cucore_span *span,
  * registered memory under Windows, under WSL2, and on old or integrated devices. */
 CUCOREI_SHARED cucore_status cucorei_address_for_device(const cucorei_context_state *state,
                                                         const void *pointer, void **address);
+
+/* Fails if that is another address, for something that cannot translate it, such as "a kernel". */
+CUCOREI_SHARED cucore_status cucorei_address_need_same_on_device(const cucorei_context_state *state,
+                                                                 const void *pointer,
+                                                                 const char *user);
 
 /* Holds a context on the operand's device: its buffer's context, if that is on the device. *context
  * must be NULL on entry. */

@@ -244,6 +244,7 @@ static cucore_status cucorei_ipc_import_wrap(cucorei_ipc_import *import,
     CUCOREI_TRY(
         cucorei_buffer_wrap(base + ipc->offset, ipc->size, cucore_borrowed(), options, buffer));
     cucorei_object_set_owner(*buffer, import);
+    (*buffer)->is_import = true;
     cucorei_buffer_enlist(*buffer);
     return CUCORE_OK;
 }

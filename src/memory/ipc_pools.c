@@ -115,6 +115,7 @@ static cucore_status cucorei_ipc_pool_open(cucorei_pool *pool, cucorei_shared_po
                                fd);
     CUCOREI_TRY(cucorei_result_check(result, "cuMemPoolImportFromShareableHandle"));
     pool->handle = handle;
+    if (pool->kind == CUCORE_MEMORY_PINNED) cucorei_pool_admit_others(pool);
     return cucorei_ipc_pool_admit_device(pool, pool->state->device);
 }
 

@@ -61,8 +61,11 @@ typedef struct cucorei_virtual_import {
 
 static cucorei_verdict cucorei_virtual_import_destroy(cucorei_object *object) {
     const cucorei_virtual_import *import = (const cucorei_virtual_import *)object;
-    if (import->is_mapped) CUCOREI_CLEAN_UP(MemUnmap, (import->base, import->size));
-    if (import->base) CUCOREI_CLEAN_UP(MemAddressFree, (import->base, import->size));
+    int mode = cucorei_capture_mode_relax();
+    bool is_free =
+        !import->is_mapped || CUCOREI_CU(MemUnmap, (import->base, import->size)) == CUCORE_OK;
+    if (import->base && is_free) (void)CUCOREI_CU(MemAddressFree, (import->base, import->size));
+    cucorei_capture_mode_restore(mode);
     return CUCOREI_DONE;
 }
 
@@ -110,6 +113,7 @@ static cucore_status cucorei_virtual_import_wrap(cucorei_virtual_import *import,
     CUCOREI_TRY(cucorei_buffer_wrap((char *)(uintptr_t)import->base + ipc->offset, ipc->size,
                                     cucore_borrowed(), options, buffer));
     cucorei_object_set_owner(*buffer, import);
+    (*buffer)->is_import = true;
     cucorei_buffer_enlist(*buffer);
     return CUCORE_OK;
 }

@@ -46,19 +46,15 @@ CUCOREI_SHARED cucore_status cucorei_pool_admit_device(const cucorei_pool *pool,
     return CUCOREI_CU(MemPoolSetAccess, (pool->handle, &all, 1));
 }
 
-/* Opens a pinned pool to every device, as plain pinned memory is, so that copies need no set-up. */
-static cucore_status cucorei_pool_admit_all(cucorei_pool *pool) {
+CUCOREI_SHARED void cucorei_pool_admit_others(cucorei_pool *pool) {
     int count = 0;
-    CUCOREI_TRY(cucorei_pool_admit_device(pool, pool->device));
-    if (pool->state->has_other_devices) CUCOREI_TRY(cucorei_device_count(&count));
+    CUCOREI_ASSERT_RELAXED();
+    if (pool->state->has_other_devices) (void)cucorei_cu.DeviceGetCount(&count);
     for (int device = 0; device < count; device++) {
-        int has_pools = 0;
-        CUCOREI_TRY(cucorei_device_get_attribute(
-            device, CUCOREI_CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, &has_pools));
-        if (has_pools && device != pool->device)
-            CUCOREI_TRY(cucorei_pool_set_access(pool, device, CUCORE_ACCESS_READ_WRITE));
+        cucorei_CUmemAccessDesc all = cucorei_access_describe(device, CUCORE_ACCESS_READ_WRITE);
+        if (device != pool->device && !cucorei_cu.MemPoolSetAccess(pool->handle, &all, 1))
+            cucorei_pool_note_peer(pool, device);
     }
-    return CUCORE_OK;
 }
 
 /* Checks that a device supports the pinned pool that the options ask for. Some systems have pinned
@@ -151,7 +147,9 @@ static cucore_status cucorei_pool_mr_create(cucore_context *context, int32_t kin
         pool->own_stream && !options->max_size && !options->ipc && cucorei_heap_is_wanted();
     cucore_status status = has_heap ? cucorei_heap_create(pool) : CUCORE_OK;
     if (status == CUCORE_OK) status = cucorei_pool_open(pool, &properties, options->idle_limit);
-    if (status == CUCORE_OK && kind == CUCORE_MEMORY_PINNED) status = cucorei_pool_admit_all(pool);
+    if (status == CUCORE_OK && kind == CUCORE_MEMORY_PINNED)
+        status = cucorei_pool_admit_device(pool, pool->device);
+    if (status == CUCORE_OK && kind == CUCORE_MEMORY_PINNED) cucorei_pool_admit_others(pool);
     if (status == CUCORE_OK && options->ipc) status = cucorei_pool_mr_share(mr);
     if (status != CUCORE_OK) return cucorei_object_discard(mr, status);
     cucorei_object_adopt(mr, cucore_owned());

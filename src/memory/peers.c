@@ -15,9 +15,7 @@ CUCOREI_SHARED cucore_status cucorei_peers_need(int device, int peer) {
                                      device, peer);
 }
 
-/* Remembers that a device has been given access, so that cucorei_pool_close can take it away. Only
- * the first 64 devices have a bit. */
-static void cucorei_pool_note_peer(cucorei_pool *pool, int device) {
+CUCOREI_SHARED void cucorei_pool_note_peer(cucorei_pool *pool, int device) {
     if (device >= 64) return;
     uint64_t bit = UINT64_C(1) << device;
     for (;;) {

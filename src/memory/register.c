@@ -29,6 +29,18 @@ CUCOREI_SHARED cucore_status cucorei_address_for_device(const cucorei_context_st
     CUCOREI_RETURN_IN(state->handle, cucorei_address_ask_driver(address));
 }
 
+CUCOREI_SHARED cucore_status cucorei_address_need_same_on_device(const cucorei_context_state *state,
+                                                                 const void *pointer,
+                                                                 const char *user) {
+    void *on_device = NULL;
+    CUCOREI_TRY(cucorei_address_for_device(state, pointer, &on_device));
+    if (on_device == pointer) return CUCORE_OK;
+    return CUCOREI_UNSUPPORTED(
+        "%s cannot take registered memory on device %d, which has another address for it; copy it, "
+        "or use pinned memory from cucore_mr_create_plain",
+        user, state->device);
+}
+
 typedef struct cucorei_registration {
     cucorei_object object;
     cucore_context *context; /* It is held. */
@@ -135,7 +147,6 @@ CUDA_CORE_API cucore_status cucore_buffer_register(cucore_context *context, void
         context->state->device, CUCOREI_CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED,
         "pinning the program's own memory; cucore_mr_create_plain gives pinned memory"));
     CUCOREI_TRY(cucorei_buffer_wrap(pointer, size, cucore_borrowed(), pinned_options, &pinned));
-    pinned->has_other_address = !context->state->keeps_host_addresses;
     cucore_status status = cucorei_scope_enter(context->state->handle, &scope);
     if (status == CUCORE_OK)
         status = cucorei_scope_leave(&scope,

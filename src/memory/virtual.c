@@ -54,12 +54,15 @@ static cucore_status cucorei_virtual_open_pages(const cucore_mr *mr, cucorei_CUd
         CUCOREI_TRY(CUCOREI_CU(MemSetAccess, (base + offset, size, &host, 1)));
     CUCOREI_TRY(cucorei_device_count(&count));
     for (int device = 0; device < count; device++) {
-        bool is_open =
-            device == cucorei_mr_state(mr)->device || mr->location.kind == CUCORE_MEMORY_PINNED;
-        cucorei_CUmemAccessDesc grant = cucorei_access_describe(
-            device, is_open ? CUCORE_ACCESS_READ_WRITE : CUCORE_ACCESS_NONE);
+        bool own = device == cucorei_mr_state(mr)->device;
+        cucorei_CUmemAccessDesc grant =
+            cucorei_access_describe(device, own ? CUCORE_ACCESS_READ_WRITE : CUCORE_ACCESS_NONE);
         if (offset) CUCOREI_TRY(cucorei_virtual_get_access(base, &grant));
         if (grant.flags) CUCOREI_TRY(CUCOREI_CU(MemSetAccess, (base + offset, size, &grant, 1)));
+        if (offset || own || mr->location.kind != CUCORE_MEMORY_PINNED) continue;
+        /* A device that refuses is left out, since the program may never use it. */
+        grant.flags = CUCORE_ACCESS_READ_WRITE;
+        (void)cucorei_cu.MemSetAccess(base, size, &grant, 1);
     }
     return CUCORE_OK;
 }

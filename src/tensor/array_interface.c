@@ -123,6 +123,12 @@ CUDA_CORE_API cucore_status cucore_view_to_cuda_array_interface(
     const cucore_view *view, cucore_stream *stream, cucore_array_interface_export *exported) {
     CUCOREI_ENTER_WITH(exported);
     CUCOREI_TRY(cucorei_array_interface_check_export(view, stream, CUCORE_MEMORY_HOST));
+    cucore_context *context = stream ? cucorei_stream_context(stream) : NULL;
+    if (!context && view->buffer && view->location.kind == CUCORE_MEMORY_PINNED)
+        context = (cucore_context *)cucorei_atomic_load_pointer(&view->buffer->root->context);
+    if (context)
+        CUCOREI_TRY(cucorei_address_need_same_on_device(context->state, view->data,
+                                                        "the CUDA array interface"));
     intptr_t number = stream ? cucorei_stream_number_of(cucorei_stream_expose(stream)) : 0;
     /* The consumer will take a default stream's number for one of its own. */
     if (stream) CUCOREI_TRY(cucorei_stream_order_with_number(stream, number, view->location, true));

@@ -92,15 +92,31 @@ static intptr_t cucorei_foreign_choose_stream(const cucore_import_options *optio
 /* Marks a view as pinned after the producer's dlpack_device said so, since some producers call
  * pinned memory "CPU" in the tensor itself. A view that may be a copy is left alone, as a copy need
  * not be pinned. */
-static void cucorei_foreign_restore_pinned(const cucore_import_options *options,
-                                           cucore_view *view) {
-    bool moved = options->location.kind && options->location.kind != CUCORE_MEMORY_PINNED;
+static void cucorei_foreign_restore_pinned(cucore_location asked_for, cucore_view *view) {
+    bool moved = asked_for.kind && asked_for.kind != CUCORE_MEMORY_PINNED;
     if (view->location.kind != CUCORE_MEMORY_HOST || view->copied || moved) return;
     view->location = cucorei_location(CUCORE_MEMORY_PINNED, 0);
     cucorei_global_lock_acquire(CUCOREI_RANK_PUBLISH);
     view->buffer->location = view->location;
     cucorei_global_lock_release(CUCOREI_RANK_PUBLISH);
     view->buffer->tracked.object.host_only = false; /* its deleter needs the driver */
+}
+
+/* A producer on the host need not know of any other place, and few can move data to pinned memory.
+ * So the library makes such moves itself. */
+static bool cucorei_move_is_ours(cucore_location source, cucore_location wanted) {
+    if (!source.kind || wanted.kind == CUCORE_MEMORY_HOST) return false;
+    return cucorei_memory_kind_is_host(source.kind) || wanted.kind == CUCORE_MEMORY_PINNED;
+}
+
+/* PyTorch orders the consumer's stream first, and only then queues the copy that it was asked for.
+ * That goes to its current stream, which its exchange table tells. */
+static cucore_status cucorei_foreign_wait_for_copy(const cucorei_foreign_import *import) {
+    cucorei_DLPackExchangeAPI table;
+    if (!cucorei_exchange_find_table(import->protocols->dlpack_exchange, &table) ||
+        !table.current_work_stream)
+        return CUCORE_OK;
+    return cucorei_exchange_wait_for_stream(&table, import->view->location, import->options.stream);
 }
 
 static cucore_status cucorei_foreign_import_dlpack(const cucorei_foreign_import *import) {
@@ -113,13 +129,7 @@ static cucore_status cucorei_foreign_import_dlpack(const cucorei_foreign_import 
     if (source.kind && !cucorei_memory_kind_name(source.kind))
         return cucorei_location_refuse_kind(source.kind);
     cucore_dlpack_request request = {options->legacy, 0, 0, 0, options->copy, options->location};
-    /* A producer on the host need not know of any other place, so the library moves its data. */
-    bool is_moved_by_us = source.kind == CUCORE_MEMORY_HOST && options->location.kind &&
-                          options->location.kind != CUCORE_MEMORY_HOST;
-    if (is_moved_by_us) {
-        request.location = cucorei_location(0, 0);
-        request.copy = CUCORE_COPY_IF_NEEDED;
-    }
+    if (cucorei_move_is_ours(source, options->location)) request.location = cucorei_location(0, 0);
     request.stream =
         cucorei_foreign_choose_stream(options, request.location.kind ? request.location : source);
     if (!options->legacy) {
@@ -131,8 +141,9 @@ static cucore_status cucorei_foreign_import_dlpack(const cucorei_foreign_import 
     /* A legacy tensor has no flag to say that it is a copy, and some producers do not set the
      * flag. */
     if (request.copy == CUCORE_COPY_ALWAYS) view->copied = true;
-    if (source.kind == CUCORE_MEMORY_PINNED) cucorei_foreign_restore_pinned(options, view);
+    if (source.kind == CUCORE_MEMORY_PINNED) cucorei_foreign_restore_pinned(request.location, view);
     if (options->unordered || cucorei_memory_kind_is_host(view->location.kind)) return CUCORE_OK;
+    if (view->copied || request.location.kind) CUCOREI_TRY(cucorei_foreign_wait_for_copy(import));
     /* A producer that is given no stream makes the data ready on its legacy default stream. And the
      * number of one of our default streams may be that of another to the producer. */
     intptr_t ready_on = cucorei_stream_number_of((cucorei_CUstream)request.stream);

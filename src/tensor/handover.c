@@ -56,24 +56,37 @@ static cucore_status cucorei_stream_order_with(cucore_stream *ours, cucore_conte
     return status;
 }
 
+/* Whether the other party's default stream may be the primary context's, though ours is in another
+ * context of that device. It is not if that has never been started. A per-thread stream is the
+ * calling thread's, and so is not while that thread has our context current. */
+static cucore_status cucorei_number_may_mean_primary(const cucorei_context_state *ours,
+                                                     intptr_t number, bool *may) {
+    cucorei_CUcontext current = NULL;
+    unsigned flags = 0;
+    int is_started = 0;
+    CUCOREI_TRY(CUCOREI_CU(DevicePrimaryCtxGetState, (ours->device, &flags, &is_started)));
+    CUCOREI_TRY(CUCOREI_CU(CtxGetCurrent, (&current)));
+    *may = is_started && (number == CUCOREI_STREAM_NUMBER_LEGACY || current != ours->handle);
+    return CUCORE_OK;
+}
+
 /* Frameworks run in the primary context of their memory's device, so that is whose default stream
- * they mean. A party that was handed memory of a context of ours on that device may mean that
- * one's, and then the primary context need not even have been started. */
+ * they mean. A party that was handed memory of a context of ours on that device may mean that one's
+ * too. */
 CUCOREI_SHARED CUCOREI_NOINLINE cucore_status cucorei_stream_order_with_number(
     cucore_stream *ours, intptr_t number, cucore_location location, bool ours_first) {
     const cucorei_context_state *state = ours->state;
     int device = location.kind == CUCORE_MEMORY_DEVICE ? location.device : state->device;
     bool is_default = cucorei_stream_handle_is_default((cucorei_CUstream)number);
     cucore_context *primary = NULL;
-    unsigned flags = 0;
-    int is_started = 1;
+    bool means_primary = true;
     if (!is_default || device == state->device) {
         CUCOREI_TRY(
             cucorei_stream_order_with(ours, cucorei_stream_context(ours), number, ours_first));
         if (!is_default || state->primary) return CUCORE_OK;
-        CUCOREI_TRY(CUCOREI_CU(DevicePrimaryCtxGetState, (device, &flags, &is_started)));
+        CUCOREI_TRY(cucorei_number_may_mean_primary(state, number, &means_primary));
     }
-    if (!is_started) return CUCORE_OK;
+    if (!means_primary) return CUCORE_OK;
     CUCOREI_TRY(cucorei_device_check(device));
     CUCOREI_TRY(cucorei_context_create_primary(device, NULL, &primary));
     cucorei_object_keep_private(primary);
@@ -91,7 +104,9 @@ CUCOREI_SHARED cucore_status cucorei_stream_hand_to_host(cucore_stream *stream,
         CUCOREI_TRY(cucorei_device_get_attribute(
             stream->state->device, CUCOREI_CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS,
             &is_concurrent));
-    return is_concurrent ? CUCORE_OK : cucorei_context_sync(cucorei_stream_context(stream));
+    /* That wait would break an open capture, so the rule is then left to the program. */
+    if (is_concurrent || cucorei_atomic_load(&stream->state->open_captures)) return CUCORE_OK;
+    return cucorei_context_sync(cucorei_stream_context(stream));
 }
 
 CUCOREI_SHARED inline bool cucorei_location_serves_as(cucore_location actual,

@@ -322,6 +322,10 @@ CUCOREI_SHARED cucore_status cucorei_view_need_own_device(const cucore_stream *s
                                                           const cucore_view *target,
                                                           const cucore_view *source);
 
+/* Gives the device whose kernels surely reach a view of device memory. That is the memory's own,
+ * but for an import, which is mapped only for the context that imported it. */
+CUCOREI_SHARED int cucorei_view_get_kernel_device(const cucore_view *view);
+
 /* Does a strided copy of which at least one view is on another device than the stream. `spare` is
  * overwritten. This is in peer_copy.c. */
 CUCOREI_SHARED cucore_status cucorei_view_copy_between_devices(cucore_stream *stream,

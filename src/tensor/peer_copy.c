@@ -40,6 +40,7 @@ static cucore_status cucorei_view_create_remote_stream(const cucore_view *view,
     cucore_context *context = NULL;
     cucorei_scope scope;
     CUCOREI_TRY(cucorei_view_operand_init(view, &operand));
+    operand.memory.device = cucorei_view_get_kernel_device(view);
     CUCOREI_TRY(cucorei_operand_hold_context(&operand.memory, &context));
     cucore_status status = cucorei_scope_enter(context->state->handle, &scope);
     if (status == CUCORE_OK)

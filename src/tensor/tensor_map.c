@@ -53,6 +53,12 @@ static void cucorei_tensor_map_set_buffer(cucore_tensor_map *map, cucore_buffer 
     cucorei_object_drop(old);
 }
 
+static cucore_status cucorei_tensor_map_check_address(const cucore_tensor_map *map,
+                                                      const cucore_view *view) {
+    const cucore_context *context = (const cucore_context *)map->object.parent;
+    return cucorei_address_need_same_on_device(context->state, view->data, "a tensor map");
+}
+
 /* Has the driver write the map's descriptor, from its layout and the address of the data. im2col is
  * NULL for a tiled map. */
 static cucore_status cucorei_tensor_map_encode(const cucore_tensor_map *map, void *data,
@@ -97,6 +103,7 @@ static cucore_status cucorei_tensor_map_init(cucore_tensor_map *map, const cucor
     body->dtype = view->dtype;
     CUCOREI_TRY(cucorei_tma_check_device(((cucore_context *)map->object.parent)->state->device,
                                          &body->layout, im2col));
+    CUCOREI_TRY(cucorei_tensor_map_check_address(map, view));
     CUCOREI_RETURN_IN(cucorei_tensor_map_context(map),
                       cucorei_tensor_map_encode(map, view->data, im2col));
 }
@@ -159,6 +166,7 @@ CUDA_CORE_API cucore_status cucore_tensor_map_replace_address(cucore_tensor_map 
     CUCOREI_EXPECT(map, cucorei_tensor_map_class);
     CUCOREI_TRY(cucorei_tensor_map_check_replacement(map->body, view));
     CUCOREI_TRY(cucorei_driver_need());
+    CUCOREI_TRY(cucorei_tensor_map_check_address(map, view));
     CUCOREI_TRY(cucorei_scope_enter(cucorei_tensor_map_context(map), &scope));
     cucore_status status =
         CUCOREI_CU(TensorMapReplaceAddress, (cucorei_tensor_map_descriptor(map), view->data));

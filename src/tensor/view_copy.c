@@ -101,10 +101,16 @@ static cucore_status cucorei_view_copy_packed_run(cucore_stream *stream, const c
     return cucorei_view_copy(stream, &to, &from);
 }
 
+CUCOREI_SHARED int cucorei_view_get_kernel_device(const cucore_view *view) {
+    const cucore_buffer *root = view->buffer ? view->buffer->root : NULL;
+    if (!root || !root->is_import) return view->location.device;
+    return ((const cucore_context *)cucorei_atomic_load_pointer(&root->context))->state->device;
+}
+
 CUCOREI_SHARED bool cucorei_view_is_on_other_device(const cucore_view *view,
                                                     const cucore_stream *stream) {
     return view->location.kind == CUCORE_MEMORY_DEVICE &&
-           view->location.device != stream->state->device;
+           cucorei_view_get_kernel_device(view) != stream->state->device;
 }
 
 CUCOREI_SHARED cucore_status cucorei_view_need_own_device(const cucore_stream *stream,
@@ -144,15 +150,16 @@ CUCOREI_SHARED cucore_status cucorei_view_copy(cucore_stream *stream, const cuco
         cucorei_route_copy_on_host(&route);
         return CUCORE_OK;
     }
-    if (cucorei_view_is_on_other_device(source, stream) ||
-        cucorei_view_is_on_other_device(target, stream))
-        return cucorei_view_copy_between_devices(stream, target, source, &route);
-    if (to.memory.ordinary || from.memory.ordinary)
-        return cucorei_view_copy_across_bus(stream, &to, &from, &route);
     bool crosses_bus = cucorei_memory_kind_is_host(to.memory.kind) !=
                        cucorei_memory_kind_is_host(from.memory.kind);
-    if (crosses_bus && cucorei_plan_suits_pitched_copy(&route.plan))
-        return cucorei_view_copy_pitched(stream, &to, &from, &route);
+    bool is_pitched = crosses_bus && cucorei_plan_suits_pitched_copy(&route.plan);
+    bool is_remote = cucorei_view_is_on_other_device(source, stream) ||
+                     cucorei_view_is_on_other_device(target, stream);
+    if (is_remote && !is_pitched)
+        return cucorei_view_copy_between_devices(stream, target, source, &route);
+    if (!is_remote && (to.memory.ordinary || from.memory.ordinary))
+        return cucorei_view_copy_across_bus(stream, &to, &from, &route);
+    if (is_pitched) return cucorei_view_copy_pitched(stream, &to, &from, &route);
     return cucorei_route_copy_on_device(stream, &route, target->buffer, source->buffer);
 }
 

@@ -83,6 +83,21 @@ TEST(a_message_has_the_reason_from_the_drivers_log_and_never_an_earlier_one) {
     rig_close(&r);
 }
 
+static void be_refused_with_and_without_a_reason(void *context) {
+    for (int round = 0; round < 2000; round++) {
+        CHECK_INVALID(cucore_context_set_limit(context, LIMIT_STACK, (size_t)1 << 40), "limit 0");
+        CHECK_INVALID(cucore_context_set_limit(context, NO_LIMIT, 1), "limit 99");
+        CHECK(!strstr(cucore_last_error()->message, "log says"));
+    }
+}
+
+TEST(a_message_never_has_the_reason_of_another_thread) {
+    NEEDS_DRIVER(12090);
+    rig r = rig_open();
+    run_on_threads(4, be_refused_with_and_without_a_reason, r.context);
+    rig_close(&r);
+}
+
 TEST(any_failure_of_the_driver_has_the_reason_from_its_log) {
     NEEDS_SIM();
     rig r = rig_open();

@@ -174,3 +174,57 @@ TEST_ISOLATED(managed_memory_goes_to_the_host_only_once_no_kernel_runs_there, "S
     CHECK_EQ(sim()->pending_count(), 0);
     rig_close(&r);
 }
+
+TEST_ISOLATED(registered_memory_with_a_second_address_is_refused_however_it_is_wrapped,
+              "SIM_MACHINE=wsl2") {
+    NEEDS_SIM();
+    static _Alignas(512) unsigned words[2 * COUNT];
+    rig r = rig_open();
+    cucore_kernel *fill = rig_kernel(&r, "fill_u32");
+    cucore_buffer *registered, *wrapped;
+    cucore_array_interface_export exported;
+    cucore_texture *texture;
+    CHECK_OK(cucore_buffer_register(r.context, words, sizeof words, cucore_borrowed(), NULL,
+                                    &registered));
+    CHECK_OK(cucore_buffer_from_handle(words, sizeof words, cucore_borrowed(), NULL, &wrapped));
+    cucore_view view = view_in(rig_keep(&r, registered), DENSE), row;
+    cucore_arg ways[] = {CUCORE_ARG(registered), CUCORE_ARG(wrapped), CUCORE_ARG(&view),
+                         CUCORE_ARG(cucore_span_raw(words, 4))};
+    for (size_t i = 0; i < LENGTH(ways); i++)
+        CHECK_UNSUPPORTED(
+            cucore_launch(r.stream, fill, cucore_cover(1), CUCORE_ARGS(ways[i], 1U, 1)),
+            "another address");
+    CHECK_UNSUPPORTED(cucore_view_to_cuda_array_interface(&view, NULL, &exported),
+                      "another address");
+    CHECK_OK(cucore_view_reshape(&view, 1, (int64_t[]){COUNT}, &row));
+    CHECK_UNSUPPORTED(cucore_texture_from_view(r.context, &row, NULL, &texture), "another address");
+    cucore_release(wrapped);
+    rig_close(&r);
+}
+
+TEST_ISOLATED(virtual_memory_from_another_device_is_rearranged_where_it_was_imported,
+              "SIM_MACHINE=two-gpus") {
+    NEEDS_SIM();
+    NEEDS_DESCRIPTORS();
+    rig first = rig_open(), second = rig_open_with(&(cucore_context_options){.device = 1});
+    cucore_ipc_descriptor descriptor;
+    cucore_buffer *import;
+    cucore_mr *mr;
+    int fd;
+    CHECK_OK(
+        cucore_mr_create_virtual(first.context, &(cucore_mr_virtual_options){.ipc = true}, &mr));
+    cucore_buffer *original =
+        rig_keep(&first, buffer_from(rig_keep(&first, mr), SMALL, first.stream));
+    fill_words(first.stream, original, 4);
+    CHECK_OK(cucore_stream_sync(first.stream));
+    CHECK_OK(cucore_buffer_to_ipc_fd(original, &descriptor, &fd));
+    CHECK_OK(
+        cucore_buffer_from_ipc_fd(second.context, &descriptor, sizeof descriptor, fd, &import));
+    CHECK(harness_os_close(fd));
+    cucore_view source = view_in(rig_keep(&second, import), WITH_GAPS);
+    cucore_view target = view_in(rig_buffer(&second, COUNT * sizeof(unsigned)), DENSE);
+    CHECK_OK(cucore_view_copy(second.stream, &target, &source));
+    CHECK(holds_words(second.stream, target.buffer, 4));
+    rig_close(&second);
+    rig_close(&first);
+}

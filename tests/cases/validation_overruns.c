@@ -227,7 +227,7 @@ static void check_is_nan_at_every_width(const unsigned char *bytes) {
         memcpy(&wide, bytes + at, sizeof wide);
         memcpy(narrow, bytes + at, sizeof narrow);
         memcpy(halves, bytes + at, sizeof halves);
-        CHECK(isnan(wide) && isnan(narrow[0]) && isnan(narrow[1]));
+        CHECK(wide != wide && isnan(narrow[0]) && isnan(narrow[1]));
         /* That is above the infinity of both float16 and bfloat16. */
         for (size_t i = 0; i < LENGTH(halves); i++) CHECK((halves[i] & 0x7FFF) > 0x7F80);
     }

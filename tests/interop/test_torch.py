@@ -232,3 +232,11 @@ def test_each_in_turn_takes_most_of_the_device(torch, stream, most_of_the_device
 def test_demo():
     demo = pathlib.Path(__file__).parents[2] / "examples/python/demo.py"
     assert runpy.run_path(str(demo))["main"]() == 0
+
+
+def test_copy_that_pytorch_makes_is_waited_for(torch, stream):
+    array = torch.zeros(1 << 20, device="cuda")
+    for value in range(1, 6):
+        torch.cuda._sleep(20_000_000)
+        array.fill_(value)
+        assert (to_host(probe.take(array, copy=True, stream=stream)) == value).all()

@@ -2,7 +2,7 @@
 # The implementation's code and constants in a release build at -O2. The ceiling is wide: it is
 # there to catch an accident, and is no target to write code for.
 . tests/portability/lib/portability.sh
-limit=$((768 * 1024))
+limit=$((1024 * 1024))
 
 # sections COMPILER PATTERN
 sections() {

@@ -8,7 +8,7 @@ static size_t line_count;
 
 static void add_line(const char *text) {
     snprintf(lines[line_count++ % LINES_KEPT], LINE_SIZE, "[00:00:00.000][%llu][CUDA][E] %.100s\n",
-             this_thread.id, text);
+             os_thread_number(), text);
 }
 
 int log_reason(int result, const char *reason) {

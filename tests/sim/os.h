@@ -52,6 +52,7 @@ bool os_read_end(int file, uint64_t *word, uint64_t *place);
 void *os_map_file(int file, uint64_t offset, size_t size, void *over); /* over may be NULL */
 void os_close(int file);
 long os_process_id(void);
+unsigned long long os_thread_number(void);
 
 /* Defined by the simulator, called from here. */
 void process_on_load(void);

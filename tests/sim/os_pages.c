@@ -4,6 +4,7 @@
 
 #if !defined(_WIN32)
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -101,6 +102,10 @@ void *os_map_file(int file, uint64_t offset, size_t size, void *over) {
 
 void os_close(int file) {
     close(file);
+}
+
+unsigned long long os_thread_number(void) {
+    return (uintptr_t)pthread_self();
 }
 
 long os_process_id(void) {

@@ -56,6 +56,10 @@ double os_seconds(void) {
     return (double)now.QuadPart / (double)rate.QuadPart;
 }
 
+unsigned long long os_thread_number(void) {
+    return GetCurrentThreadId();
+}
+
 long os_process_id(void) {
     return (long)GetCurrentProcessId();
 }

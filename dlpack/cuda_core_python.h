@@ -28,7 +28,8 @@ static inline cucore_ownership cucore_python_owner(PyObject *object);
  * array interface or __cuda_stream__ on the instance. The table's methods need the GIL too.
  *
  * A bare capsule offers dlpack, but has no producer to ask. So it is refused, and left untaken, if
- * the options ask for a copy or another location, or for a GPU's memory without `unordered`. */
+ * the options ask for a copy or a move that the library does not make itself, or for a GPU's memory
+ * without `unordered`. */
 static inline cucore_status cucore_python_get_protocols(PyObject *object,
                                                         cucore_protocols *protocols);
 

@@ -136,3 +136,41 @@ TEST(an_export_that_cannot_be_captured_is_refused_and_the_capture_lives) {
     CHECK(holds_words(s.home, s.result, 2));
     scene_close(&s);
 }
+
+/* PyTorch queues the copy on its own stream only after it has ordered the consumer's. */
+TEST(an_import_waits_for_the_stream_on_which_the_producer_has_copied) {
+    scene s = scene_open();
+    cucore_import_options options = {.stream = s.other, .copy = CUCORE_COPY_ALWAYS};
+    cucore_buffer *buffer;
+    cucore_view view;
+    framework object;
+    framework_open(&object, cucore_buffer_handle(s.result),
+                   (cucore_location){CUCORE_MEMORY_DEVICE, 0});
+    object.stream = cucore_stream_handle(s.home);
+    produce_slowly(&s, s.home, s.result, 6);
+    CHECK_OK(cucore_view_from_object(&object, &object.protocols, &options, &view, &buffer));
+    CHECK(strstr(object.calls, "dlpack ") && object.request.copy == CUCORE_COPY_ALWAYS);
+    check_consumer_follows(&s, s.other, buffer, 6);
+    cucore_release(buffer);
+    CHECK_OK(cucore_context_sync(s.context));
+    scene_close(&s);
+}
+
+TEST(an_import_moves_device_memory_to_pinned_memory_without_asking_the_producer) {
+    scene s = scene_open();
+    cucore_import_options options = {.stream = s.home, .location = {CUCORE_MEMORY_PINNED, 0}};
+    cucore_buffer *buffer;
+    cucore_view view;
+    framework object;
+    fill_words(s.home, s.result, 8);
+    framework_open(&object, cucore_buffer_handle(s.result),
+                   (cucore_location){CUCORE_MEMORY_DEVICE, 0});
+    framework_limit(&object, true);
+    CHECK_OK(cucore_view_from_object(&object, &object.protocols, &options, &view, &buffer));
+    CHECK_EQ(object.request.location.kind, 0);
+    CHECK_EQ(object.request.stream, (intptr_t)cucore_stream_handle(s.home));
+    CHECK(view.location.kind == CUCORE_MEMORY_PINNED && holds_words(s.home, buffer, 8));
+    cucore_release(buffer);
+    CHECK_OK(cucore_context_sync(s.context));
+    scene_close(&s);
+}

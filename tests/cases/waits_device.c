@@ -75,7 +75,7 @@ TEST_BEHIND_GATES(streams_and_events_do_not_wait) {
     scene_close(&s);
 }
 
-TEST_BEHIND_GATES(settings_do_not_wait) {
+TEST_BEHIND_GATES(settings_and_constants_do_not_wait) {
     scene s = scene_open();
     cucore_launch_attribute usual = {.id = 8}; /* This is the priority. */
     size_t size;
@@ -83,6 +83,9 @@ TEST_BEHIND_GATES(settings_do_not_wait) {
     watch_start(&s);
     NO_WAIT(cucore_context_get_limit(s.context, 0, &size));
     NO_WAIT(cucore_stream_set_attribute(s.home, &usual));
+    NO_WAIT_CHECK(cucore_version() == CUCORE_VERSION);
+    NO_WAIT_CHECK(cucore_stream_legacy_handle() == CUCORE_STREAM_LEGACY);
+    NO_WAIT_CHECK(cucore_stream_per_thread_handle() == CUCORE_STREAM_PER_THREAD);
     NO_WAIT_CHECK(cucore_device_find_by_luid("no LUID!", &device) != CUCORE_OK);
     watch_stop();
     scene_close(&s);

@@ -59,11 +59,10 @@ def test_capsule_freed_while_unwinding_keeps_the_exception():
         print(probe.take(np.arange(4)).__dlpack__(), 1 / 0)
 
 
-@pytest.mark.parametrize("options", [{"copy": True}, {"device": DEVICE}])
-def test_bare_capsule_cannot_negotiate_a_copy(options):
+def test_bare_capsule_cannot_negotiate_a_copy():
     capsule = np.arange(4).__dlpack__()
     with pytest.raises(BufferError, match="cannot negotiate a copy"):
-        probe.take(capsule, **options)
+        probe.take(capsule, copy=True)
     assert name_of(capsule) == "dltensor"
     assert probe.info(probe.take(capsule, copy=False, device=HOST))["shape"] == (4,)
 

@@ -1,7 +1,7 @@
 /* A context's limits, a stream's attributes, LUIDs, and the driver's error log. */
 #include "core_support.h"
 
-enum { LIMIT_STACK = 0, LIMIT_SYNC_DEPTH = 3, NO_LIMIT = 99 };
+enum { LIMIT_STACK = 0, LIMIT_SYNC_DEPTH = 3, LIMIT_PERSISTING = 6, NO_LIMIT = 99 };
 enum { ATTRIBUTE_COOPERATIVE = 2, ATTRIBUTE_PRIORITY = 8 };
 
 TEST(a_limit_is_set_for_one_context_and_read_back) {
@@ -25,6 +25,8 @@ TEST(a_wrong_limit_is_refused) {
     CHECK_INVALID(cucore_context_get_limit(r.context, NO_LIMIT, &size), "limit 99");
     CHECK_EQ(size, 0);
     CHECK_INVALID(cucore_context_set_limit(r.context, NO_LIMIT, 1), "limit 99");
+    CHECK_INVALID(cucore_context_set_limit(r.context, LIMIT_PERSISTING, (size_t)4 << 30),
+                  "limit 6");
     CHECK_INVALID(cucore_context_get_limit(r.context, LIMIT_STACK, NULL), "value is NULL");
     CHECK_INVALID(cucore_context_set_limit(NULL, LIMIT_STACK, 1), "context is NULL");
     if (raw_attribute(DRV_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) >= 9)

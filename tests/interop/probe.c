@@ -312,6 +312,7 @@ FUNCTION(give_to_table) {
     cucore_status status = cucore_python_get_protocols(owner, &offered);
     if (!status) status = cucore_python_capsule_to_dlpack(capsule, &taken);
     if (status) return cucore_python_raise(status);
+    if (!offered.dlpack_exchange) return PyErr_Format(PyExc_TypeError, "it has no table");
     if (offered.dlpack_exchange->managed_tensor_to_py_object_no_sync(taken.versioned, &result))
         return NULL;
     return result;
@@ -337,6 +338,7 @@ FUNCTION(allocate_by_table) {
     prototype.shape = &(int64_t){length};
     cucore_status status = cucore_python_get_protocols(owner, &offered);
     if (status) return cucore_python_raise(status);
+    if (!offered.dlpack_exchange) return PyErr_Format(PyExc_TypeError, "it has no table");
     if (offered.dlpack_exchange->managed_tensor_allocator(&prototype, &made.versioned, NULL,
                                                           raise_allocators_error))
         return NULL;

@@ -166,7 +166,9 @@ static void fuzz_descriptors(cucorei_bytes input) {
         if (cucorei_ipc_decode(input.data, input.size, kind, &parsed) == CUCORE_OK)
             HOLDS(memcmp(&parsed, &sealed, sizeof sealed) == 0);
         if (cucorei_ipc_decode(&sealed, sizeof sealed, kind, &parsed) != CUCORE_OK) continue;
-        HOLDS(parsed.version == CUCOREI_IPC_VERSION && parsed.kind <= CUCOREI_IPC_EMPTY_BUFFER);
+        HOLDS(parsed.version >= 1 && parsed.version <= CUCOREI_IPC_VERSION);
+        HOLDS(parsed.kind <=
+              (parsed.version == 1 ? CUCOREI_IPC_EMPTY_BUFFER : CUCOREI_IPC_VIRTUAL_BUFFER));
         HOLDS(strcmp(cucorei_ipc_kind_name(parsed.kind), cucorei_ipc_kind_name(kind)) == 0);
     }
 }

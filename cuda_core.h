@@ -36616,8 +36616,6 @@ CUDA_CORE_API cucore_span cucore_view_span(const cucore_view *view) {
                                                    : cucore_span_of(NULL);
 }
 
-/* The argument is an empty span at the view's first element, since a kernel gets only that address.
- * A view that is invalid, or reaches outside its buffer, becomes a span that the launch refuses. */
 /* Describes a valid view's elements, and how its layout differs from a row-major one. */
 static cucorei_arg_note cucorei_view_make_note(const cucore_view *view) {
     cucorei_arg_note note = {CUCOREI_FORM_POINTER, CUCOREI_FORM_UNKNOWN, 0, 0, 0};
@@ -36647,6 +36645,8 @@ static cucorei_arg_note cucorei_view_make_note(const cucore_view *view) {
     return note;
 }
 
+/* The argument is a span from the view's first element, since a kernel gets only that address.
+ * A view that is invalid, or reaches outside its buffer, becomes a span that the launch refuses. */
 CUDA_CORE_API cucore_arg cucore_arg_view(const cucore_view *view) {
     cucore_span span = cucore_view_span(view);
     bool inside = span.size != CUCOREI_SPAN_INVALID_SIZE &&

@@ -23,6 +23,10 @@ typedef struct cucorei_name {
     char text[64];
 } cucorei_name;
 
+/* Gives how many bytes of a UTF-8 text fit in `room`, without a part of a character at the end. A
+ * malformed text loses no more than a part of a character would take. `room` is at least 3. */
+CUCOREI_SHARED size_t cucorei_text_fit(const char *text, size_t room);
+
 /* Copies a text, which may be NULL. It is cut to fit, between two characters. */
 CUCOREI_SHARED void cucorei_name_set(cucorei_name *name, const char *text);
 

@@ -43,15 +43,6 @@ typedef struct cucorei_inventory {
 
 /* ---- Rows ---- */
 
-/* Gives how many bytes of a label fit in `room`, without a part of a character at the end. */
-static size_t cucorei_label_fit(const char *label, size_t room) {
-    enum { MOST_CONTINUATION_BYTES = 3 };
-    size_t length = 0;
-    while (length < room && label[length]) length++;
-    while (length + MOST_CONTINUATION_BYTES > room && (label[length] & 0xC0) == 0x80) length--;
-    return length;
-}
-
 /* Gives the row that has the key's label and state, which is added if it is new. The result is NULL
  * if there is no room for that. */
 static cucore_memory_row *cucorei_inventory_find_row(cucorei_inventory *inventory,
@@ -75,7 +66,7 @@ static void cucorei_inventory_add_to_row(cucorei_inventory *inventory, const cha
     CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_PUBLISH);
     if (!inventory->wants_rows || inventory->lacks_rows) return;
     memset(&key, 0, sizeof key);
-    if (label) memcpy(key.label, label, cucorei_label_fit(label, sizeof key.label - 1));
+    if (label) memcpy(key.label, label, cucorei_text_fit(label, sizeof key.label - 1));
     key.released = is_released;
     cucore_memory_row *row = cucorei_inventory_find_row(inventory, &key);
     if (!row) {

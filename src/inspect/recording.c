@@ -60,7 +60,7 @@ static cucorei_tally *cucorei_recording_get_tally(cucorei_recording *recording,
                                                   cucorei_span_kind kind, const char *name,
                                                   const char *symbol, size_t most) {
     cucorei_hash key = {0, 0};
-    size_t size = CUCOREI_MIN(strlen(name), (size_t)CUCOREI_LONGEST_NAME) + 1;
+    size_t size = cucorei_text_fit(name, CUCOREI_LONGEST_NAME) + 1;
     cucorei_hash_word(&key, (uint64_t)kind);
     cucorei_hash_text(&key, symbol ? symbol : name);
     cucorei_tally *tally = (cucorei_tally *)cucorei_recording_intern(&recording->tallies, key,

@@ -149,6 +149,19 @@ TEST_WITH_EVENTS(a_profile_copies_the_name_of_a_zone_and_cuts_it_to_63_bytes) {
     scene_close(&s);
 }
 
+TEST_WITH_EVENTS(a_long_name_that_is_not_utf8_loses_at_most_three_more_bytes) {
+    char name[100] = "";
+    scene s = scene_open();
+    cucore_profile *profile = new_profile(s.context);
+    memset(name, 0xB0, sizeof name - 1); /* No character begins with this byte. */
+    empty_zone(s.home, name);
+    CHECK_OK(cucore_stream_sync(s.home));
+    name[60] = '\0';
+    CHECK_EQ(row_of(profile, name).calls, 1);
+    cucore_release(profile);
+    scene_close(&s);
+}
+
 TEST_WITH_EVENTS(a_zone_on_no_stream_is_logged_while_there_is_a_profile) {
     rig r = rig_open();
     cucore_profile *profile = new_profile(r.context);

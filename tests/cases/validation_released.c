@@ -140,6 +140,20 @@ static cucore_input *released_input(const char *label) {
     return input;
 }
 
+TEST(validation_cuts_the_label_of_a_released_object_between_characters) {
+    char label[80] = "";
+    char history[128];
+    scene s = validated_scene_open();
+    cucore_stream *stream;
+    memset(label, 'x', 62);
+    snprintf(history, sizeof history, "it was stream \"%s\", which", label);
+    memcpy(label + 62, "\xC3\xA9", 3); /* The cut would fall inside this letter. */
+    CHECK_OK(cucore_stream_create(s.context, NULL, &stream));
+    cucore_release(labelled(stream, label));
+    CHECK_REFUSED(cucore_stream_sync(stream), history);
+    validated_scene_close(&s);
+}
+
 TEST_ISOLATED(validation_remembers_a_million_released_objects_and_no_more, "") {
     enum { REMEMBERED = 1 << 20, MORE = 20000 };
     if (SANITIZED) SKIP("takes too much memory under a sanitizer");

@@ -129,6 +129,11 @@ CUCOREI_SHARED bool cucorei_has_warned(cucorei_hash place);
 /* Notes that an order has been lost for lack of memory. */
 CUCOREI_SHARED void cucorei_validation_go_blind(void);
 
+/* Does that for a deed, if validation is on, and takes the lock. The host may wait for a deed's
+ * work through the deed itself, one of its buffers or its event, so to lose any is to lose an
+ * order. */
+CUCOREI_SHARED void cucorei_deed_note_loss(void);
+
 /* ---- Released objects (quarantine.c) ---- */
 
 /* Forgets a destroyed object's record, and says whether it keeps the slot. This takes the lock. */

@@ -32,10 +32,7 @@ CUCOREI_SHARED void cucorei_draft_note_deed(cucorei_deed *deed, const cucorei_no
     if (footprint && records) footprint->recorded = options->event;
     if (options->kind == CUCORE_NODE_ALLOCATE)
         cucorei_atomic_store(&cucorei_validation.has_seen_graph_memory, 1);
-    if (!records || footprint) return;
-    cucorei_validation_lock();
-    cucorei_validation_go_blind();
-    cucorei_validation_unlock();
+    if (records && !footprint) cucorei_deed_note_loss();
 }
 
 /* One access of a graph, and the first node to make it. */

@@ -21,15 +21,6 @@ static void cucorei_deed_free(cucorei_deed *deed) {
     cucorei_alloc_free(deed);
 }
 
-/* The host may wait for a deed's work through the deed itself, or through one of its buffers. So to
- * lose either is to lose an order. */
-static CUCOREI_COLD void cucorei_deed_note_loss(void) {
-    if (!cucorei_is_validating()) return;
-    cucorei_validation_lock();
-    cucorei_validation_go_blind();
-    cucorei_validation_unlock();
-}
-
 /* Gives the description of a deed that is about to be done, or NULL if there is none to be had. */
 static cucorei_deed *cucorei_deed_begin(const cucorei_notice *notice) {
     cucorei_deed *deed = (cucorei_deed *)cucorei_alloc_aligned(sizeof *deed, sizeof(uint64_t));

@@ -42,6 +42,13 @@ CUCOREI_SHARED CUCOREI_COLD void cucorei_validation_go_blind(void) {
     cucorei_validation.is_blind = true;
 }
 
+CUCOREI_SHARED CUCOREI_COLD void cucorei_deed_note_loss(void) {
+    if (!cucorei_is_validating()) return;
+    cucorei_validation_lock();
+    cucorei_validation_go_blind();
+    cucorei_validation_unlock();
+}
+
 CUDA_CORE_API size_t cucore_validation_count(void) {
     return cucorei_atomic_load(&cucorei_warning_count);
 }

@@ -275,8 +275,12 @@ CUDA_CORE_API cucore_span cucore_view_span(const cucore_view *view) {
                                                    : cucore_span_of(NULL);
 }
 
-/* Describes a valid view's elements, and how its layout differs from a row-major one. */
-static cucorei_arg_note cucorei_view_make_note(const cucore_view *view) {
+/* Describes a valid view's elements, and how its layout differs from a row-major one.
+ *
+ * Only validation and profiles read this, but it is made even while neither is on. The program, or
+ * an input, may keep an argument until a profile starts, or until the library starts validating. */
+static cucorei_arg_note cucorei_view_make_note(const cucore_view *view,
+                                               const cucorei_view_bounds *extent) {
     cucorei_arg_note note = {CUCOREI_FORM_POINTER, CUCOREI_FORM_UNKNOWN, 0, 0, 0};
     bool is_integer = view->dtype.code == CUCORE_DTYPE_INT || view->dtype.code == CUCORE_DTYPE_UINT;
     bool is_float =
@@ -296,7 +300,8 @@ static cucorei_arg_note cucorei_view_make_note(const cucore_view *view) {
         if (pitch && stride % pitch) is_regular = false;
         inner_extent += (view->shape[axis] - 1) * stride;
     }
-    if (cucore_view_count(view) * size < cucore_view_extent(view)) flags |= CUCOREI_VIEW_HAS_GAPS;
+    if ((size_t)extent->count * size < (size_t)(extent->high - extent->low))
+        flags |= CUCOREI_VIEW_HAS_GAPS;
     if (is_regular && !(flags & CUCOREI_VIEW_IS_REORDERED) && size &&
         (uint64_t)pitch <= UINT_MAX / size)
         note.pitch = (unsigned)((size_t)pitch * size);
@@ -307,15 +312,16 @@ static cucorei_arg_note cucorei_view_make_note(const cucore_view *view) {
 /* The argument is a span from the view's first element, since a kernel gets only that address.
  * A view that is invalid, or reaches outside its buffer, becomes a span that the launch refuses. */
 CUDA_CORE_API cucore_arg cucore_arg_view(const cucore_view *view) {
-    cucore_span span = cucore_view_span(view);
-    bool inside = span.size != CUCOREI_SPAN_INVALID_SIZE &&
-                  (!cucorei_object_is(span.buffer, &cucorei_buffer_class) ||
-                   cucorei_buffer_contains(span.buffer, span.data, span.size));
+    cucorei_view_bounds extent;
+    if (!cucorei_view_try_measure(view, &extent)) return cucore_arg_span(cucore_span_of(NULL));
+    cucore_span span = cucorei_view_span(view, &extent);
+    bool inside = !cucorei_object_is(span.buffer, &cucorei_buffer_class) ||
+                  cucorei_buffer_contains(span.buffer, span.data, span.size);
     if (!inside) return cucore_arg_span(cucore_span_of(NULL));
     /* With a negative stride, the view's bytes begin before its pointer. */
     size_t size = span.data == view->data ? span.size : 0;
     cucore_arg arg = cucore_arg_span(cucorei_span(view->data, size, view->buffer));
-    if (span.size) arg.note = cucorei_view_make_note(view);
+    if (span.size) arg.note = cucorei_view_make_note(view, &extent);
     if (view->location.kind == CUCORE_MEMORY_HOST) arg.kind = CUCORE_ARG_HOST_SPAN;
     return arg;
 }

@@ -601,6 +601,12 @@ CUCOREI_SHARED cucore_status cucorei_blob_read_file(const char *path, size_t lim
 
 /* ---- A hash table from addresses to pointers (table.c) ---- */
 
+/* Loops over the values of a table that are not NULL, and declares `item` as a pointer to each. The
+ * body must not add or remove a key. It is two loops, so `break` does not end it. */
+#define CUCOREI_TABLE_EACH(type, item, table)                              \
+    for (size_t item##_at = 0; item##_at < (table)->capacity; item##_at++) \
+        for (type *item = (type *)(table)->entries[item##_at].value; item; item = NULL)
+
 /* Whether one more key can be inserted. */
 CUCOREI_SHARED bool cucorei_table_has_room(const cucorei_table *table);
 

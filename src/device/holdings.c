@@ -134,8 +134,7 @@ CUCOREI_SHARED cucorei_table cucorei_holdings_take_participants(cucorei_holdings
 }
 
 CUCOREI_SHARED void cucorei_participants_drop(cucorei_table participants) {
-    for (size_t i = 0; i < participants.capacity; i++)
-        cucorei_object_drop(participants.entries[i].value);
+    CUCOREI_TABLE_EACH(void, participant, &participants) cucorei_object_drop(participant);
     cucorei_alloc_free(participants.entries);
 }
 

@@ -66,9 +66,8 @@ CUCOREI_SHARED CUCOREI_NOINLINE cucore_status cucorei_body_check(cucorei_CUgraph
 }
 
 CUCOREI_SHARED cucore_status cucorei_body_check_all(const cucorei_graph_definition *definition) {
-    for (size_t i = 0; i < definition->nodes.capacity; i++) {
-        const cucorei_node *node = (const cucorei_node *)definition->nodes.entries[i].value;
-        for (unsigned body = 0; node && body < node->body_count; body++)
+    CUCOREI_TABLE_EACH(const cucorei_node, node, &definition->nodes) {
+        for (unsigned body = 0; body < node->body_count; body++)
             CUCOREI_TRY(cucorei_body_check(node->bodies[body]));
     }
     return CUCORE_OK;

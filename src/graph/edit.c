@@ -177,8 +177,7 @@ static bool cucorei_launches_need_no_keeper(const cucore_graph *graph, const voi
 static bool cucorei_holdings_need_no_keeper(const cucore_graph *graph,
                                             const cucorei_holdings *former,
                                             const cucorei_holdings *successor) {
-    for (size_t i = 0; i < former->members.capacity; i++) {
-        const void *member = former->members.entries[i].value;
+    CUCOREI_TABLE_EACH(const void, member, &former->members) {
         bool stays = successor && cucorei_table_find(&successor->members, (uintptr_t)member);
         if (!stays && !cucorei_launches_need_no_keeper(graph, member)) return false;
     }

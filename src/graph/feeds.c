@@ -35,13 +35,10 @@ static cucorei_feed *cucorei_feed_of(const cucorei_graph_definition *definition,
     return (cucorei_feed *)cucorei_table_find(&definition->feeds, (uintptr_t)input);
 }
 
-/* A site's inputs lie among the vacant entries of a table. These two go through that. */
-static size_t cucorei_site_entries(const cucorei_site *site) {
-    return site ? site->inputs->members.capacity : 0;
-}
-
-static cucore_input *cucorei_site_input_at(const cucorei_site *site, size_t index) {
-    return (cucore_input *)site->inputs->members.entries[index].value;
+/* Gives the inputs of a site. One that is NULL has none. */
+static const cucorei_table *cucorei_site_inputs(const cucorei_site *site) {
+    static const cucorei_table none = {NULL, 0, 0};
+    return site ? &site->inputs->members : &none;
 }
 
 static cucore_status cucorei_feed_prepare(cucorei_graph_definition *definition,
@@ -61,9 +58,8 @@ static cucore_status cucorei_feed_prepare(cucorei_graph_definition *definition,
 
 CUCOREI_SHARED cucore_status cucorei_feeds_prepare(cucorei_graph_definition *definition,
                                                    const cucorei_site *site) {
-    for (size_t i = 0; i < cucorei_site_entries(site); i++)
-        if (cucorei_site_input_at(site, i))
-            CUCOREI_TRY(cucorei_feed_prepare(definition, cucorei_site_input_at(site, i)));
+    CUCOREI_TABLE_EACH(cucore_input, input, cucorei_site_inputs(site))
+        CUCOREI_TRY(cucorei_feed_prepare(definition, input));
     return CUCORE_OK;
 }
 
@@ -71,13 +67,13 @@ CUCOREI_SHARED cucore_status cucorei_feeds_prepare(cucorei_graph_definition *def
 CUCOREI_SHARED void cucorei_feeds_connect(cucorei_graph_definition *definition,
                                           cucorei_CUgraphNode handle, cucorei_node *node,
                                           cucorei_site *site, bool is_current) {
-    for (size_t i = 0; i < cucorei_site_entries(node->site); i++) {
-        cucorei_feed *feed = cucorei_feed_of(definition, cucorei_site_input_at(node->site, i));
+    CUCOREI_TABLE_EACH(const cucore_input, input, cucorei_site_inputs(node->site)) {
+        cucorei_feed *feed = cucorei_feed_of(definition, input);
         if (feed) cucorei_table_remove(&feed->nodes, (uintptr_t)handle);
     }
     node->site = site;
-    for (size_t i = 0; i < cucorei_site_entries(site); i++) {
-        cucorei_feed *feed = cucorei_feed_of(definition, cucorei_site_input_at(site, i));
+    CUCOREI_TABLE_EACH(const cucore_input, input, cucorei_site_inputs(site)) {
+        cucorei_feed *feed = cucorei_feed_of(definition, input);
         if (!feed) continue;
         if (!is_current || !feed->nodes.count) {
             feed->written = is_current ? feed->input->version : 0;
@@ -92,10 +88,8 @@ CUCOREI_SHARED cucore_status cucorei_site_add_for_child(cucorei_holdings *holdin
     const cucorei_graph_definition *definition = &child->definition;
     if (!definition->feeds.count) return CUCORE_OK;
     CUCOREI_TRY(cucorei_site_add(holdings, child, site));
-    for (size_t i = 0; i < definition->feeds.capacity; i++)
-        if (cucorei_feed_at(definition, i))
-            CUCOREI_TRY(
-                cucorei_holdings_add((*site)->inputs, cucorei_feed_at(definition, i)->input));
+    CUCOREI_TABLE_EACH(const cucorei_feed, feed, &definition->feeds)
+        CUCOREI_TRY(cucorei_holdings_add((*site)->inputs, feed->input));
     return CUCORE_OK;
 }
 
@@ -137,9 +131,8 @@ static cucore_status cucorei_feed_check_value(cucore_graph *graph, const cucorei
 }
 
 static cucore_status cucorei_feeds_check_values(cucore_graph *graph) {
-    for (size_t i = 0; i < graph->definition.feeds.capacity; i++)
-        if (cucorei_feed_at(&graph->definition, i))
-            CUCOREI_TRY(cucorei_feed_check_value(graph, cucorei_feed_at(&graph->definition, i)));
+    CUCOREI_TABLE_EACH(const cucorei_feed, feed, &graph->definition.feeds)
+        CUCOREI_TRY(cucorei_feed_check_value(graph, feed));
     return CUCORE_OK;
 }
 
@@ -161,9 +154,7 @@ CUCOREI_SHARED cucore_status cucorei_feeds_write(cucore_graph *graph) {
     CUCOREI_ASSERT_GRAPH_LOCKED(graph);
     CUCOREI_ASSERT_CURRENT(NULL);
     CUCOREI_TRY(cucorei_feeds_check_values(graph));
-    for (size_t i = 0; i < definition->feeds.capacity; i++) {
-        cucorei_feed *feed = cucorei_feed_at(definition, i);
-        if (!feed) continue;
+    CUCOREI_TABLE_EACH(cucorei_feed, feed, &definition->feeds) {
         if (feed->written != feed->input->version) {
             feed->written = 0;
             CUCOREI_TRY(cucorei_feed_write(feed, round));
@@ -258,7 +249,6 @@ static cucore_status cucorei_feed_hold(cucore_graph *graph, cucorei_feed *feed,
 }
 
 static void cucorei_feed_free(cucorei_feed *feed) {
-    if (!feed) return;
     cucorei_member_count_hold(feed->value, false);
     cucorei_object_drop(feed->value);
     cucorei_object_drop(feed->input);
@@ -286,14 +276,10 @@ CUCOREI_SHARED cucore_status cucorei_feeds_hold_values(cucore_graph *graph, cuco
 }
 
 CUCOREI_SHARED void cucorei_feeds_note_launch(const cucorei_graph_definition *definition) {
-    for (size_t i = 0; i < definition->feeds.capacity; i++) {
-        cucorei_feed *feed = cucorei_feed_at(definition, i);
-        if (feed) feed->awaited = feed->input->version;
-    }
+    CUCOREI_TABLE_EACH(cucorei_feed, feed, &definition->feeds) feed->awaited = feed->input->version;
 }
 
 CUCOREI_SHARED void cucorei_feeds_free(cucorei_graph_definition *definition) {
-    for (size_t i = 0; i < definition->feeds.capacity; i++)
-        cucorei_feed_free(cucorei_feed_at(definition, i));
+    CUCOREI_TABLE_EACH(cucorei_feed, feed, &definition->feeds) cucorei_feed_free(feed);
     cucorei_alloc_free(definition->feeds.entries);
 }

@@ -94,9 +94,8 @@ static cucore_status cucorei_graph_copy_definition(const cucorei_edit *edit, cuc
     cucorei_family_join(copy->family, edit->head);
     copy->definition.source = source->family;
     cucorei_object_hold(source->family);
-    for (size_t i = 0; i < members->capacity; i++)
-        if (members->entries[i].value)
-            CUCOREI_TRY(cucorei_holdings_add(copy->definition.holdings, members->entries[i].value));
+    CUCOREI_TABLE_EACH(void, member, members)
+        CUCOREI_TRY(cucorei_holdings_add(copy->definition.holdings, member));
     return cucorei_graph_copy_nodes(&source->definition, &copy->definition);
 }
 

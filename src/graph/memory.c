@@ -188,8 +188,7 @@ static bool cucorei_graph_memory_recycle(cucore_mr *mr, cucorei_block block,
 
 static void cucorei_graph_memory_close(cucore_mr *mr) {
     cucorei_graph_memory *memory = (cucorei_graph_memory *)mr->self;
-    for (size_t i = 0; i < memory->allocations.capacity; i++)
-        cucorei_object_drop(memory->allocations.entries[i].value);
+    CUCOREI_TABLE_EACH(void, allocation, &memory->allocations) cucorei_object_drop(allocation);
     cucorei_alloc_free(memory->allocations.entries);
     cucorei_alloc_free(memory);
 }

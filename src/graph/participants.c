@@ -20,8 +20,8 @@ static cucore_stream *cucorei_participant_as_stream(void *participant) {
 
 static cucore_status cucorei_participants_gather(const cucorei_table *participants,
                                                  cucore_stream *origin) {
-    for (size_t i = 0; i < participants->capacity; i++) {
-        cucore_stream *stream = cucorei_participant_as_stream(participants->entries[i].value);
+    CUCOREI_TABLE_EACH(void, participant, participants) {
+        cucore_stream *stream = cucorei_participant_as_stream(participant);
         if (stream) CUCOREI_TRY(cucorei_stream_wait_stream(origin, stream));
     }
     return CUCORE_OK;

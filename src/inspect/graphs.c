@@ -136,8 +136,7 @@ static void cucorei_survey_gather(cucorei_survey *survey, const cucorei_holdings
         owner = (cucorei_CUgraphNode)cucorei_table_find(&survey->owners, (uintptr_t)holdings);
     const cucorei_node *node = cucorei_survey_find_node(survey, owner);
     if (node && node->disabled) return;
-    for (size_t i = 0; i < holdings->members.capacity; i++) {
-        const void *member = holdings->members.entries[i].value;
+    CUCOREI_TABLE_EACH(const void, member, &holdings->members) {
         if (cucorei_object_is(member, &cucorei_holdings_class))
             cucorei_survey_gather(survey, (const cucorei_holdings *)member, owner);
         else if (cucorei_object_is(member, &cucorei_footprint_class))

@@ -39,11 +39,6 @@ CUCOREI_SHARED void cucorei_message_append_object(char *text, size_t capacity, c
 
 /* ---- Tables that own their values (tables.c) ---- */
 
-/* Loops over the values of a table, and declares `item` as a pointer to each. */
-#define CUCOREI_TABLE_EACH(type, item, table)                              \
-    for (size_t item##_at = 0; item##_at < (table)->capacity; item##_at++) \
-        for (type *item = (type *)(table)->entries[item##_at].value; item; item = NULL)
-
 /* Makes a key of a hash. Two different things are very unlikely to get the same. */
 static inline uintptr_t cucorei_hash_to_key(cucorei_hash hash) {
     return (uintptr_t)cucorei_checksum(&hash, sizeof hash) | 1;

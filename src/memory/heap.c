@@ -67,9 +67,7 @@ CUCOREI_SHARED void cucorei_heap_destroy(cucorei_pool *pool) {
     if (!heap) return;
     for (size_t shard = 0; shard < CUCOREI_SHARDS; shard++) {
         const cucorei_table *table = &heap->bare[shard].by_address;
-        for (size_t i = 0; i < table->capacity; i++)
-            if (table->entries[i].value)
-                cucorei_heap_forget_piece((cucorei_piece *)table->entries[i].value);
+        CUCOREI_TABLE_EACH(cucorei_piece, piece, table) cucorei_heap_forget_piece(piece);
         cucorei_alloc_free(table->entries);
     }
     /* Only orphans are left, since any other arena holds the pool. */

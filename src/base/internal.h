@@ -607,6 +607,12 @@ CUCOREI_SHARED cucore_status cucorei_blob_read_file(const char *path, size_t lim
     for (size_t item##_at = 0; item##_at < (table)->capacity; item##_at++) \
         for (type *item = (type *)(table)->entries[item##_at].value; item; item = NULL)
 
+/* Makes a key of some bytes, such as a name. It is never 0. Two different runs of bytes are very
+ * unlikely to get the same. */
+static inline uintptr_t cucorei_key_of_bytes(const void *bytes, size_t size) {
+    return (uintptr_t)cucorei_checksum(bytes, size) | 1;
+}
+
 /* Whether one more key can be inserted. */
 CUCOREI_SHARED bool cucorei_table_has_room(const cucorei_table *table);
 
@@ -629,6 +635,14 @@ CUCOREI_SHARED cucorei_table_entry *cucorei_table_look_up(const cucorei_table *t
 /* Returns the entry of a non-zero key, adding one with a NULL value if the key is new. The table
  * must have room for it. The entry is valid until the table next changes. */
 CUCOREI_SHARED cucorei_table_entry *cucorei_table_insert(cucorei_table *table, uintptr_t key);
+
+/* Makes room for a non-zero key, and gives it a value. Returns false, with the error set, if memory
+ * runs out. */
+static inline bool cucorei_table_put(cucorei_table *table, uintptr_t key, void *value) {
+    if (!cucorei_table_reserve(table)) return false;
+    cucorei_table_insert(table, key)->value = value;
+    return true;
+}
 
 /* Removes a key and returns the value that it had, or NULL if the table does not have the key.
  * Other entries may move. */

@@ -16,7 +16,7 @@ typedef struct cucorei_definitions {
 static cucore_status cucorei_definitions_add(cucorei_definitions *seen, const char *name,
                                              size_t length) {
     const size_t longest_quoted = 512;
-    uint64_t key = cucorei_checksum(name, length) | 1; /* no key may be 0 */
+    uintptr_t key = cucorei_key_of_bytes(name, length);
     CUCOREI_GOT(cucorei_table_reserve(&seen->owners));
     cucorei_table_entry *entry = cucorei_table_insert(&seen->owners, key);
     size_t owner = (uintptr_t)entry->value;

@@ -35,7 +35,7 @@ static void cucorei_blob_append_line(cucorei_blob *blob, const char *at) {
  * that follows the macro's name, as a string. A place is an offset plus one. */
 CUCOREI_SHARED void cucorei_scan_add_definition(cucorei_include_scan *scan, const char *name) {
     size_t length = cucorei_scan_word_length(name);
-    uintptr_t key = cucorei_scan_key(name, length);
+    uintptr_t key = cucorei_key_of_bytes(name, length);
     void *previous = cucorei_table_find(&scan->macros, key);
     cucorei_scan_remember(scan, &scan->macros, key, (void *)(scan->definitions.size + 1));
     cucorei_blob_append(&scan->definitions, &previous, sizeof previous);
@@ -144,7 +144,7 @@ static void cucorei_expansion_apply(cucorei_include_scan *scan, cucorei_expansio
     cucorei_macro_append_body(results, body, parameters, arguments);
     cucorei_blob_append_string(results, "", rest);
     if (results->failed) return;
-    uintptr_t key = cucorei_scan_key(results->data + start, results->size - start);
+    uintptr_t key = cucorei_key_of_bytes(results->data + start, results->size - start);
     if (expansion->seen.count >= CUCOREI_MAX_EXPANSIONS ||
         results->size - start > CUCOREI_MAX_EXPANSION_LENGTH)
         expansion->is_complete = false;
@@ -166,7 +166,7 @@ static void cucorei_expansion_step(cucorei_include_scan *scan, cucorei_expansion
     for (const char *word = expansion->current.data; *word && expansion->is_complete;) {
         size_t length = cucorei_scan_word_length(word);
         void *place =
-            length ? cucorei_table_find(&scan->macros, cucorei_scan_key(word, length)) : NULL;
+            length ? cucorei_table_find(&scan->macros, cucorei_key_of_bytes(word, length)) : NULL;
         if (cucorei_word_may_be_predefined(word, length)) expansion->is_complete = false;
         while (place) {
             const char *entry = scan->definitions.data + ((uintptr_t)place - 1);

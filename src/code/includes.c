@@ -24,16 +24,9 @@ CUCOREI_SHARED CUCOREI_PRINTF(2) void cucorei_scan_note_gap(cucorei_include_scan
     va_end(arguments);
 }
 
-CUCOREI_SHARED uintptr_t cucorei_scan_key(const char *text, size_t length) {
-    return cucorei_checksum(text, length) | 1; /* no key may be 0 */
-}
-
 CUCOREI_SHARED void cucorei_scan_remember(cucorei_include_scan *scan, cucorei_table *table,
                                           uintptr_t key, void *value) {
-    if (cucorei_table_reserve(table))
-        cucorei_table_insert(table, key)->value = value;
-    else
-        scan->failed = true;
+    if (!cucorei_table_put(table, key, value)) scan->failed = true;
 }
 
 CUCOREI_SHARED void cucorei_scan_add_key(cucorei_include_scan *scan, cucorei_table *set,
@@ -67,7 +60,7 @@ static void cucorei_scan_probe(cucorei_include_scan *scan, const char *path, uin
 
 /* Returns whether a path has been tried before, and notes that it has been now. */
 static bool cucorei_scan_has_tried(cucorei_include_scan *scan, const char *path) {
-    uintptr_t key = cucorei_scan_key(path, strlen(path));
+    uintptr_t key = cucorei_key_of_bytes(path, strlen(path));
     if (cucorei_table_find(&scan->tried, key)) return true;
     cucorei_scan_add_key(scan, &scan->tried, key);
     return false;
@@ -118,7 +111,7 @@ static cucorei_found_header *cucorei_scan_try(cucorei_include_scan *scan, const 
         cucorei_scan_note_gap(scan, "the path of \"%.64s\" is too long", name);
         return NULL;
     }
-    uintptr_t key = cucorei_scan_key(path, strlen(path));
+    uintptr_t key = cucorei_key_of_bytes(path, strlen(path));
     void *known = cucorei_table_find(&scan->paths, key);
     if (known) return known == scan ? NULL : (cucorei_found_header *)known;
     if (scan->paths.count >= CUCOREI_SCAN_MAX_PATHS) {
@@ -157,7 +150,7 @@ static cucorei_found_header *cucorei_scan_try_toolkit(cucorei_include_scan *scan
         header =
             cucorei_scan_try_folders(scan, &scan->toolkit->folders, name, CUCOREI_FROM_TOOLKIT);
     if (header || !text) return header;
-    uintptr_t key = cucorei_scan_key(name, strlen(name));
+    uintptr_t key = cucorei_key_of_bytes(name, strlen(name));
     header = (cucorei_found_header *)cucorei_table_find(&scan->standard, key);
     if (header) return header;
     header = cucorei_scan_add(scan, name, text, CUCOREI_FROM_TOOLKIT);
@@ -170,7 +163,7 @@ CUCOREI_SHARED cucorei_found_header *cucorei_scan_resolve(cucorei_include_scan *
                                                           const cucorei_found_header *beside,
                                                           bool *is_hidden) {
     cucorei_found_header *header = (cucorei_found_header *)cucorei_table_find(
-        &scan->in_memory, cucorei_scan_key(name, strlen(name)));
+        &scan->in_memory, cucorei_key_of_bytes(name, strlen(name)));
     *is_hidden = false;
     if (header) return header;
     if (cucorei_path_is_absolute(name))
@@ -306,7 +299,7 @@ static void cucorei_scan_add_texts(cucorei_include_scan *scan) {
         cucorei_scan_add(scan, build->name, (const char *)build->source.data, CUCOREI_FROM_PROGRAM);
     if (found) found->has_no_folder = !build->is_from_file;
     for (const cucore_header *header = build->options.headers; header && header->name; header++) {
-        uintptr_t key = cucorei_scan_key(header->name, strlen(header->name));
+        uintptr_t key = cucorei_key_of_bytes(header->name, strlen(header->name));
         found = cucorei_scan_add(scan, header->name, cucorei_text_skip_bom(header->source),
                                  CUCOREI_FROM_PROGRAM);
         if (!found) return;

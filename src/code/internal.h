@@ -535,9 +535,6 @@ CUCOREI_SHARED bool cucorei_scan_has_failed(const cucorei_include_scan *scan);
 CUCOREI_SHARED CUCOREI_PRINTF(2) void cucorei_scan_note_gap(cucorei_include_scan *scan,
                                                             const char *format, ...);
 
-/* Returns the key for a text in one of the scan's tables. */
-CUCOREI_SHARED uintptr_t cucorei_scan_key(const char *text, size_t length);
-
 /* Sets the value of a key in a table, or else scan->failed. */
 CUCOREI_SHARED void cucorei_scan_remember(cucorei_include_scan *scan, cucorei_table *table,
                                           uintptr_t key, void *value);

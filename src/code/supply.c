@@ -94,7 +94,7 @@ typedef struct cucorei_supplied_names {
 /* Chooses each standard header that the program and the toolkit lack. */
 static void cucorei_supply_choose_standard(cucorei_include_scan *scan, cucorei_table *chosen) {
     for (const cucore_header *header = cucorei_standard_headers(); header->name; header++) {
-        uintptr_t key = cucorei_scan_key(header->name, strlen(header->name));
+        uintptr_t key = cucorei_key_of_bytes(header->name, strlen(header->name));
         bool exists = cucorei_table_find(&scan->in_memory, key) ||
                       cucorei_folders_have_file(scan, &scan->folders, header->name) ||
                       (cucorei_toolkit_may_have(scan->toolkit, header->name) &&
@@ -116,7 +116,7 @@ static bool cucorei_supply_mark(cucorei_found_header *header) {
 static bool cucorei_supply_consider(cucorei_include_scan *scan, const cucorei_include *include,
                                     cucorei_supplied_names *names, cucorei_blob *out) {
     const char *name = scan->names.data + include->name_at;
-    uintptr_t key = cucorei_scan_key(name, strlen(name));
+    uintptr_t key = cucorei_key_of_bytes(name, strlen(name));
     cucorei_found_header *header = include->header;
     bool is_forwarded = cucorei_table_find(&names->forwarded, key) != NULL;
     bool name_is_taken = is_forwarded || cucorei_table_find(&names->standard, key);
@@ -196,7 +196,7 @@ CUCOREI_SHARED cucore_status cucorei_supply_texts(cucorei_include_scan *scan, bo
         if (header->origin == CUCOREI_FROM_PROGRAM && header != scan->flags)
             cucorei_supply_append_header(scan, header, headers);
     for (const cucore_header *header = cucorei_standard_headers(); header->name; header++) {
-        uintptr_t key = cucorei_scan_key(header->name, strlen(header->name));
+        uintptr_t key = cucorei_key_of_bytes(header->name, strlen(header->name));
         if (cucorei_table_find(&names.standard, key) && !cucorei_table_find(&names.forwarded, key))
             cucorei_supply_append_standard(scan, header, headers);
     }

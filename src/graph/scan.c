@@ -23,8 +23,7 @@ typedef struct cucorei_scan {
 static cucore_status cucorei_scan_address(cucorei_scan *scan, uintptr_t address) {
     if (!cucorei_directory_may_have(address)) return CUCORE_OK;
     if (cucorei_table_look_up(&scan->searched, address)) return CUCORE_OK;
-    CUCOREI_GOT(cucorei_table_reserve(&scan->searched));
-    cucorei_table_insert(&scan->searched, address);
+    CUCOREI_GOT(cucorei_table_put(&scan->searched, address, NULL));
     return cucorei_holdings_add_buffers_at(scan->holdings, address);
 }
 
@@ -55,8 +54,7 @@ static cucore_status cucorei_scan_count_parameters(cucorei_scan *scan, cucorei_C
     *count = known ? known - 1 : 0;
     if (known) return CUCORE_OK;
     CUCOREI_TRY(cucorei_function_count_parameters(function, NULL, count));
-    CUCOREI_GOT(cucorei_table_reserve(counts));
-    cucorei_table_insert(counts, (uintptr_t)function)->value = (void *)(uintptr_t)(*count + 1);
+    CUCOREI_GOT(cucorei_table_put(counts, (uintptr_t)function, (void *)(uintptr_t)(*count + 1)));
     return CUCORE_OK;
 }
 

@@ -83,9 +83,7 @@ typedef struct cucorei_survey {
 } cucorei_survey;
 
 static bool cucorei_survey_note_key(cucorei_table *table, uintptr_t key, void *value) {
-    if (cucorei_table_look_up(table, key) || !cucorei_table_reserve(table)) return false;
-    cucorei_table_insert(table, key)->value = value;
-    return true;
+    return !cucorei_table_look_up(table, key) && cucorei_table_put(table, key, value);
 }
 
 static const cucorei_node *cucorei_survey_find_node(const cucorei_survey *survey,

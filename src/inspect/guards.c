@@ -97,8 +97,7 @@ CUCOREI_SHARED void cucorei_guards_note_write(cucorei_buffer_facts *facts,
     cucorei_point_assign(&facts->last_write.point, point);
     facts->last_write.author = *author;
     facts->last_write.argument = access->argument;
-    if (cucorei_table_reserve(&cucorei_validation.written))
-        cucorei_table_insert(&cucorei_validation.written, (uintptr_t)access->memory)->value = facts;
+    (void)cucorei_table_put(&cucorei_validation.written, (uintptr_t)access->memory, facts);
 }
 
 /* The two guards of a buffer, as they are now. */

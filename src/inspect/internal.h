@@ -39,9 +39,9 @@ CUCOREI_SHARED void cucorei_message_append_object(char *text, size_t capacity, c
 
 /* ---- Tables that own their values (tables.c) ---- */
 
-/* Makes a key of a hash. Two different things are very unlikely to get the same. */
+/* Makes a key of a hash. */
 static inline uintptr_t cucorei_hash_to_key(cucorei_hash hash) {
-    return (uintptr_t)cucorei_checksum(&hash, sizeof hash) | 1;
+    return cucorei_key_of_bytes(&hash, sizeof hash);
 }
 
 /* Gives a key's value, and makes a zeroed one of this size if need be. It is NULL without memory.

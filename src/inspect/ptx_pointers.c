@@ -49,15 +49,13 @@ static cucorei_ptx_token cucorei_ptx_take_token(cucorei_ptx_reader *reader) {
 }
 
 static bool cucorei_ptx_token_starts(cucorei_ptx_token token, const char *start) {
-    return token.length >= strlen(start) && memcmp(token.text, start, strlen(start)) == 0;
+    return cucorei_bytes_start_with(cucorei_bytes_at(token.text, token.length), start);
 }
 
 /* A name ends at a plus sign, after which comes an offset. */
 static uintptr_t cucorei_ptx_name_key(cucorei_ptx_token token) {
     const char *plus = (const char *)memchr(token.text, '+', token.length);
-    return (uintptr_t)cucorei_checksum(token.text,
-                                       plus ? (size_t)(plus - token.text) : token.length) |
-           1;
+    return cucorei_key_of_bytes(token.text, plus ? (size_t)(plus - token.text) : token.length);
 }
 
 static cucorei_ptx_value cucorei_ptx_get(const cucorei_ptx_reader *reader, cucorei_ptx_token name) {

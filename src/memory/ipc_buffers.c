@@ -103,9 +103,9 @@ typedef struct cucorei_ipc_import {
     bool plain; /* The memory is not from a pool. */
 } cucorei_ipc_import;
 
-/* Gives a mapping's key in the table, which must not be 0. */
+/* Gives a mapping's key in the table. */
 static uintptr_t cucorei_ipc_mapping_hash(const cucorei_ipc_mapping *mapping) {
-    return cucorei_checksum(&mapping->key, sizeof mapping->key) | 1;
+    return cucorei_key_of_bytes(&mapping->key, sizeof mapping->key);
 }
 
 /* Gives up the lock of the mappings. If nothing is mapped any more, it frees the table's memory. */

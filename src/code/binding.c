@@ -186,7 +186,7 @@ CUCOREI_SHARED cucore_status cucorei_kernel_add_binding(cucore_kernel *kernel,
 static CUCOREI_COLD cucore_status cucorei_kernel_bind_slow(cucore_kernel *kernel,
                                                            const cucorei_context_state *state,
                                                            cucorei_kernel_binding **binding) {
-    if (kernel->function && ((cucore_context *)kernel->tracked.object.parent)->state != state)
+    if (kernel->function && cucorei_parent_state(&kernel->tracked.object) != state)
         return CUCOREI_INVALID("kernel %s is a CUfunction of another context", kernel->name);
     CUCOREI_RETURN_IN(state->handle, cucorei_kernel_add_binding(kernel, state, binding));
 }

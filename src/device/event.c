@@ -3,7 +3,7 @@
 /* ---- Events, and streams that wait ---- */
 
 CUCOREI_SHARED cucorei_context_state *cucorei_event_state(const cucore_event *event) {
-    return ((cucore_context *)event->object.parent)->state;
+    return cucorei_parent_state(&event->object);
 }
 
 CUCOREI_SHARED cucorei_verdict cucorei_event_destroy(cucorei_object *object) {

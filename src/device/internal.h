@@ -218,6 +218,12 @@ CUCOREI_SHARED cucorei_verdict cucorei_context_destroy(cucorei_object *object);
 static const cucorei_class cucorei_context_class = {"context", cucorei_context_destroy, NULL, 0,
                                                     NULL};
 
+/* Gives the state of the context that is an object's parent. */
+static inline cucorei_context_state *cucorei_parent_state(const cucorei_object *object) {
+    CUCOREI_ASSERT(cucorei_object_is(object->parent, &cucorei_context_class));
+    return ((const cucore_context *)object->parent)->state;
+}
+
 /* Passes a label to a profiler's function, if there is one. The tool may ask the driver about the
  * handle, so its context is made current; a failure to do that is only logged. */
 CUCOREI_SHARED void cucorei_profiler_label_handle(void (*name)(void *, const char *),

@@ -15,7 +15,7 @@
 CUCOREI_SHARED cucorei_verdict cucorei_allocation_node_destroy(cucorei_object *object) {
     const cucorei_allocation_node *allocation = (const cucorei_allocation_node *)object;
     if (cucorei_atomic_load(&allocation->outstanding)) {
-        cucorei_CUcontext context = ((cucore_context *)object->parent)->state->handle;
+        cucorei_CUcontext context = cucorei_parent_state(object)->handle;
         cucorei_scope scope;
         cucorei_verdict verdict = cucorei_step_enter_scope(object, context, &scope);
         if (verdict != CUCOREI_DONE) return verdict;

@@ -39,7 +39,7 @@ static cucorei_CUtensorMap *cucorei_tensor_map_descriptor(const cucore_tensor_ma
 }
 
 static cucorei_CUcontext cucorei_tensor_map_context(const cucore_tensor_map *map) {
-    return ((const cucore_context *)map->object.parent)->state->handle;
+    return cucorei_parent_state(&map->object)->handle;
 }
 
 /* Makes the map hold the buffer of its latest view, which may be NULL, and drops the buffer that it
@@ -101,8 +101,8 @@ static cucore_status cucorei_tensor_map_init(cucore_tensor_map *map, const cucor
     CUCOREI_TRY(im2col ? cucorei_tma_set_im2col(im2col, &body->layout)
                        : cucorei_tma_set_box(box, &body->layout));
     body->dtype = view->dtype;
-    CUCOREI_TRY(cucorei_tma_check_device(((cucore_context *)map->object.parent)->state->device,
-                                         &body->layout, im2col));
+    CUCOREI_TRY(cucorei_tma_check_device(cucorei_parent_state(&map->object)->device, &body->layout,
+                                         im2col));
     CUCOREI_TRY(cucorei_tensor_map_check_address(map, view));
     CUCOREI_RETURN_IN(cucorei_tensor_map_context(map),
                       cucorei_tensor_map_encode(map, view->data, im2col));

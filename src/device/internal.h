@@ -775,6 +775,14 @@ CUCOREI_SHARED cucorei_holdings *cucorei_holdings_new(void);
 CUCOREI_SHARED cucore_status cucorei_stream_get_capture_info(const cucore_stream *stream,
                                                              cucorei_capture_info *info);
 
+/* Does the same, and asks for the last nodes too. */
+static inline cucore_status cucorei_stream_get_capture_place(const cucore_stream *stream,
+                                                             cucorei_capture_info *info) {
+    return CUCOREI_CU(StreamGetCaptureInfo,
+                      (cucorei_stream_handle(stream), &info->status, &info->id, &info->graph,
+                       &info->last, &info->last_count));
+}
+
 /* Holds the holdings of the capture that a stream is part of, whoever began it. */
 CUCOREI_SHARED cucore_status cucorei_holdings_hold_for_stream(const cucore_stream *stream,
                                                               cucorei_holdings **holdings);

@@ -119,9 +119,7 @@ static cucore_status cucorei_flow_check_pause(const cucorei_edit *edit, const cu
     cucorei_capture_info info;
     size_t count = 0;
     bool is_loose = false;
-    CUCOREI_TRY(
-        CUCOREI_CU(StreamGetCaptureInfo, (cucorei_stream_handle(flow->stream), &info.status,
-                                          &info.id, &info.graph, &info.last, &info.last_count)));
+    CUCOREI_TRY(cucorei_stream_get_capture_place(flow->stream, &info));
     if (info.status != CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE ||
         info.graph != edit->graph->definition.handle)
         return CUCOREI_INVALID("the stream's capture has been broken or ended through the driver");

@@ -65,9 +65,7 @@ static cucore_status cucorei_node_find_place(const cucorei_edit *edit,
     if (options->after_count)
         return CUCOREI_INVALID("the options have both a stream and nodes to come after; give one");
     CUCOREI_TRY(cucorei_stream_check(options->stream));
-    CUCOREI_TRY(CUCOREI_CU(StreamGetCaptureInfo,
-                           (cucorei_stream_handle(options->stream), &place->status, &place->id,
-                            &place->graph, &place->last, &place->last_count)));
+    CUCOREI_TRY(cucorei_stream_get_capture_place(options->stream, place));
     if (place->status == CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE &&
         place->graph == edit->graph->definition.handle)
         return CUCORE_OK;

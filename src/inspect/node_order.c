@@ -146,9 +146,7 @@ static cucore_status cucorei_capture_note_last_node(cucorei_deed *deed) {
     cucore_stream *stream = deed->venue.stream;
     cucorei_holdings *holdings = NULL;
     cucorei_capture_info info;
-    CUCOREI_TRY(
-        CUCOREI_CU(StreamGetCaptureInfo, (cucorei_stream_handle(stream), &info.status, &info.id,
-                                          &info.graph, &info.last, &info.last_count)));
+    CUCOREI_TRY(cucorei_stream_get_capture_place(stream, &info));
     if (info.status != CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE || info.last_count != 1)
         return CUCORE_OK;
     cucorei_CUgraphNode node = info.last[0];

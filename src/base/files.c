@@ -24,7 +24,7 @@ __declspec(dllimport) unsigned long GetShortPathNameW(const wchar_t *, wchar_t *
 #endif
 
 /* Returns whether the character separates the parts of a path on this platform. */
-CUCOREI_SHARED bool cucorei_path_is_separator(char c) {
+static bool cucorei_path_is_separator(char c) {
     return c == '/' || c == '\\';
 }
 
@@ -135,7 +135,7 @@ CUCOREI_SHARED const char *cucorei_path_for_fopen(const char *path, char name[CU
 extern int cucorei_fileno(FILE *) __asm__("fileno");
 extern int cucorei_flock(int, int) __asm__("flock");
 
-CUCOREI_SHARED bool cucorei_path_is_separator(char c) {
+static bool cucorei_path_is_separator(char c) {
     return c == '/';
 }
 

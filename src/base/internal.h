@@ -132,6 +132,8 @@ CUCOREI_SHARED void cucorei_os_yield(void);
 /* Sleeps for about the shortest time that the system offers. */
 CUCOREI_SHARED void cucorei_os_nap(void);
 
+enum { CUCOREI_NANOSECONDS_PER_SECOND = 1000000000 };
+
 /* Gives a time in nanoseconds. It is very quick to read, and changes every few milliseconds. */
 CUCOREI_SHARED uint64_t cucorei_os_time(void);
 
@@ -469,8 +471,6 @@ CUCOREI_SHARED cucorei_identity cucorei_identity_get(void);
 /* The size in bytes of every buffer that holds a path, including the terminating NUL. */
 enum { CUCOREI_PATH_SIZE = 4096 };
 
-enum { CUCOREI_NANOSECONDS_PER_SECOND = 1000000000 };
-
 /* What the operating system reports about a file or a folder. */
 typedef struct cucorei_file_info {
     uint64_t size;    /* in bytes */
@@ -488,8 +488,6 @@ typedef void (*cucorei_folder_visitor)(void *argument, const char *name);
 #if defined(_WIN32)
 #include <io.h>
 #endif
-
-CUCOREI_SHARED bool cucorei_path_is_separator(char c);
 
 /* Returns whether a path starts with a separator or, on Windows, with a drive. */
 CUCOREI_SHARED bool cucorei_path_is_absolute(const char *path);

@@ -66,7 +66,7 @@ CUCOREI_SHARED void cucorei_os_yield(void) {
 static uint64_t cucorei_clock_read(int clock) {
     int64_t now[2] = {0, 0}; /* This is a struct timespec: seconds, and then nanoseconds. */
     cucorei_clock_gettime(clock, now);
-    return (uint64_t)now[0] * 1000000000 + (uint64_t)now[1];
+    return (uint64_t)now[0] * CUCOREI_NANOSECONDS_PER_SECOND + (uint64_t)now[1];
 }
 
 CUCOREI_SHARED uint64_t cucorei_os_time(void) {

@@ -163,7 +163,7 @@ CUCOREI_SHARED void cucorei_os_thread_join(cucorei_os_thread thread) {
 }
 
 CUCOREI_SHARED uint64_t cucorei_os_fine_time(void) {
-    const uint64_t second = 1000000000;
+    const uint64_t second = CUCOREI_NANOSECONDS_PER_SECOND;
     uint64_t ticks = 0, rate = 1;
     QueryPerformanceCounter((union _LARGE_INTEGER *)(void *)&ticks);
     QueryPerformanceFrequency((union _LARGE_INTEGER *)(void *)&rate);

@@ -179,7 +179,7 @@ static size_t cucorei_segment_size_for(const cucorei_arena *arena, size_t size) 
     if (is_small) return CUCOREI_MAX(wanted, size);
     /* Room for a whole number of such pieces wastes nothing if all are alike. */
     size_t whole = CUCOREI_MAX(wanted / size, 1) * size;
-    return (whole + page - 1) / page * page;
+    return cucorei_round_up(whole, page);
 }
 
 static cucore_status cucorei_heap_cut(cucorei_arena *arena, size_t size, cucorei_reach reach,

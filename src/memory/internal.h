@@ -95,6 +95,11 @@ static inline size_t cucorei_excess(size_t amount, size_t limit) {
     return amount > limit ? amount - limit : 0;
 }
 
+/* Rounds a size up to a multiple of a unit. The sum of the two must not wrap around. */
+static inline size_t cucorei_round_up(size_t size, size_t unit) {
+    return (size + unit - 1) / unit * unit;
+}
+
 /* Whether a size is so large that it must have been a negative number. */
 static inline bool cucorei_size_is_negative(size_t size) {
     return size > (size_t)PTRDIFF_MAX;
@@ -690,7 +695,7 @@ CUCOREI_SHARED void cucorei_heap_remove_arena(cucorei_arena *arena);
 #define CUCOREI_LARGEST_PIECE (CUCOREI_POOL_CHUNK << (CUCOREI_TIERS - 2))
 
 static inline size_t cucorei_piece_size_for(size_t size) {
-    return (size + CUCOREI_ALIGNMENT - 1) / CUCOREI_ALIGNMENT * CUCOREI_ALIGNMENT;
+    return cucorei_round_up(size, CUCOREI_ALIGNMENT);
 }
 
 static inline cucorei_block cucorei_piece_block(cucorei_piece *piece) {

@@ -11,8 +11,7 @@
 enum { CUCOREI_PACKED_ALIGNMENT = 16 };
 
 static size_t cucorei_packed_size(size_t size) {
-    return (size + CUCOREI_PACKED_ALIGNMENT - 1) / CUCOREI_PACKED_ALIGNMENT *
-           CUCOREI_PACKED_ALIGNMENT;
+    return cucorei_round_up(size, CUCOREI_PACKED_ALIGNMENT);
 }
 
 /* The items that share one block, which are those from `first` to before `end` that go this way. */

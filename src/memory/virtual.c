@@ -20,7 +20,7 @@ typedef struct cucorei_virtual {
  * around. */
 static size_t cucorei_virtual_block_size(const cucore_mr *mr, size_t size) {
     size_t page = ((const cucorei_virtual *)mr->self)->page;
-    return (CUCOREI_MIN(size, (size_t)PTRDIFF_MAX) + page - 1) / page * page;
+    return cucorei_round_up(CUCOREI_MIN(size, (size_t)PTRDIFF_MAX), page);
 }
 
 static size_t cucorei_virtual_range_size(const cucore_mr *mr, size_t mapped) {

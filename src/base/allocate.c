@@ -82,3 +82,8 @@ CUCOREI_SHARED const char *cucorei_environment_get(const char *name) {
     const char *value = cucorei_os_variable(name);
     return value && *value ? value : NULL;
 }
+
+CUCOREI_SHARED bool cucorei_environment_is_on(const char *name) {
+    const char *value = cucorei_environment_get(name);
+    return value && strcmp(value, "0") != 0;
+}

@@ -411,6 +411,9 @@ CUCOREI_SHARED char *cucorei_alloc_copy(const void *bytes, size_t size);
 /* Gives the value of an environment variable, or NULL if it is unset or empty. */
 CUCOREI_SHARED const char *cucorei_environment_get(const char *name);
 
+/* Whether an environment variable that is a switch is on: it is set, and neither empty nor "0". */
+CUCOREI_SHARED bool cucorei_environment_is_on(const char *name);
+
 /* ---- A 128-bit hash (hash.c) ---- */
 
 /* The state of a hash, which is also its result. A new hash starts with both words zero. */

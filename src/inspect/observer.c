@@ -95,8 +95,7 @@ static void cucorei_validation_observe(cucorei_notice *notice) {
 }
 
 static void cucorei_observers_start(void) {
-    const char *setting = cucorei_environment_get("CUDA_CORE_VALIDATE");
-    if (cucorei_globals.config.validate || (setting && strcmp(setting, "0") != 0))
+    if (cucorei_globals.config.validate || cucorei_environment_is_on("CUDA_CORE_VALIDATE"))
         cucorei_validation_start();
     cucorei_process_profile_start();
 }

@@ -69,18 +69,6 @@ static cucore_status cucorei_comparison_check_tolerance(double tolerance, const 
     return CUCOREI_INVALID("the %s tolerance is %g; it must be 0 or more", name, tolerance);
 }
 
-static CUCOREI_NOINLINE cucore_status cucorei_comparison_check_shapes(const cucore_view *got,
-                                                                      const cucore_view *wanted) {
-    cucorei_dims_text shapes[2];
-    if (got->ndim == wanted->ndim &&
-        memcmp(got->shape, wanted->shape, (size_t)got->ndim * sizeof(int64_t)) == 0)
-        return CUCORE_OK;
-    return CUCOREI_INVALID(
-        "got has shape [%s] but wanted has [%s]; permute, reshape or broadcast one first",
-        cucorei_dims_format(&shapes[0], got->shape, got->ndim),
-        cucorei_dims_format(&shapes[1], wanted->shape, wanted->ndim));
-}
-
 CUDA_CORE_API cucore_status cucore_view_compare(cucore_stream *stream, const cucore_view *got,
                                                 const cucore_view *wanted, double relative,
                                                 double absolute, size_t *differing, size_t *worst) {
@@ -89,7 +77,7 @@ CUDA_CORE_API cucore_status cucore_view_compare(cucore_stream *stream, const cuc
     CUCOREI_ENTER_WITH(differing);
     CUCOREI_TRY(cucorei_values_check(got, "got"));
     CUCOREI_TRY(cucorei_values_check(wanted, "wanted"));
-    CUCOREI_TRY(cucorei_comparison_check_shapes(got, wanted));
+    CUCOREI_TRY(cucorei_view_check_same_shape(got, "got", wanted, "wanted"));
     CUCOREI_TRY(cucorei_comparison_check_tolerance(relative, "relative"));
     CUCOREI_TRY(cucorei_comparison_check_tolerance(absolute, "absolute"));
     CUCOREI_TRY(cucorei_values_open(stream, got, &comparison.got));

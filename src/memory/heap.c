@@ -26,8 +26,7 @@
  * context, and all those of a separate context that is not the library's. */
 
 CUCOREI_SHARED bool cucorei_heap_is_wanted(void) {
-    const char *no_cache = cucorei_environment_get("CUDA_CORE_NO_CACHE");
-    return !cucorei_globals.config.no_cache && (!no_cache || strcmp(no_cache, "0") == 0);
+    return !cucorei_globals.config.no_cache && !cucorei_environment_is_on("CUDA_CORE_NO_CACHE");
 }
 
 CUCOREI_SHARED cucore_status cucorei_heap_create(cucorei_pool *pool) {

@@ -333,6 +333,11 @@ CUCOREI_SHARED cucore_status cucorei_view_copy_between_devices(cucore_stream *st
                                                                const cucore_view *source,
                                                                cucorei_route *spare);
 
+/* Checks that two valid views have one shape. Messages call them by these names. */
+CUCOREI_SHARED cucore_status cucorei_view_check_same_shape(const cucore_view *a, const char *a_name,
+                                                           const cucore_view *b,
+                                                           const char *b_name);
+
 /* Checks that the target is not read-only, and has the source's shape. */
 CUCOREI_SHARED cucore_status cucorei_view_check_pair(const cucore_view *target,
                                                      const cucore_view *source);

@@ -172,17 +172,24 @@ CUCOREI_SHARED cucore_status cucorei_view_check_target(const cucore_view *target
     return CUCORE_OK;
 }
 
+/* This is kept out of its callers, or their frames would have its texts while they copy. */
+CUCOREI_SHARED CUCOREI_NOINLINE cucore_status cucorei_view_check_same_shape(const cucore_view *a,
+                                                                            const char *a_name,
+                                                                            const cucore_view *b,
+                                                                            const char *b_name) {
+    cucorei_dims_text shapes[2];
+    if (a->ndim == b->ndim && memcmp(a->shape, b->shape, (size_t)a->ndim * sizeof(int64_t)) == 0)
+        return CUCORE_OK;
+    return CUCOREI_INVALID(
+        "%s has shape [%s] but %s has [%s]; permute, reshape or broadcast one first", a_name,
+        cucorei_dims_format(&shapes[0], a->shape, a->ndim), b_name,
+        cucorei_dims_format(&shapes[1], b->shape, b->ndim));
+}
+
 CUCOREI_SHARED cucore_status cucorei_view_check_pair(const cucore_view *target,
                                                      const cucore_view *source) {
-    cucorei_dims_text shapes[2];
     if (cucorei_view_is_read_only(target)) return CUCOREI_INVALID("target is read-only");
-    if (target->ndim != source->ndim ||
-        memcmp(target->shape, source->shape, (size_t)target->ndim * sizeof(int64_t)) != 0)
-        return CUCOREI_INVALID(
-            "target has shape [%s] but source has [%s]; permute, reshape or broadcast one first",
-            cucorei_dims_format(&shapes[0], target->shape, target->ndim),
-            cucorei_dims_format(&shapes[1], source->shape, source->ndim));
-    return CUCORE_OK;
+    return cucorei_view_check_same_shape(target, "target", source, "source");
 }
 
 CUDA_CORE_API cucore_status cucore_view_copy(cucore_stream *stream, const cucore_view *target,

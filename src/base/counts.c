@@ -7,9 +7,11 @@
  * one of its objects to another is a hold. The object is destroyed when the word reaches zero.
  *
  * Only this file touches the word. Once others can see the object, it changes only by an atomic
- * read-modify-write, and never again after it has been zero. That is what makes a weak list safe: a
- * look-up uses cucorei_object_try_hold under the list's lock, and the object's destroy step takes
- * it out of the list under the same lock.
+ * read-modify-write, and never again after it has been zero.
+ *
+ * A weak list is one that does not hold its members, and the rule above makes it safe. A look-up
+ * uses cucorei_object_try_hold under the list's lock, and the object's destroy step takes it out of
+ * the list under the same lock.
  *
  * An object can be a part of another, as the built-in resource is of its context. Then it has no
  * counts of its own, and whatever is done to it counts on the whole. */

@@ -651,7 +651,8 @@ CUCOREI_SHARED void *cucorei_table_remove(cucorei_table *table, uintptr_t key);
 
 /* ---- Objects and their slots (slots.c) ---- */
 
-/* This is what a destroy step answers. The step is run again until it says that it is done. */
+/* A destroy step is the function of a class that destroys an object, and a verdict is what it
+ * answers. The step is run again until it says that it is done. */
 typedef enum cucorei_verdict {
     CUCOREI_DONE,
     /* It waits for something, which cucorei_defer_until or cucorei_defer_behind names. */
@@ -924,8 +925,8 @@ CUCOREI_SHARED void cucorei_object_release_owner(cucorei_object *object);
 /* Runs an object's destroy step once. Unless that is done, the caller must queue the object. */
 CUCOREI_SHARED cucorei_verdict cucorei_step_run(cucorei_object *object);
 
-/* From here to cucorei_cascade_end, dropped objects join the cascade, and failures go to the log.
- */
+/* From here to cucorei_cascade_end, dropped objects join the cascade. Failures go to the log,
+ * since no caller is there to get the errors of a destroy step. */
 CUCOREI_SHARED void cucorei_cascade_begin(cucorei_diversion *diversion);
 
 /* Destroys all that has joined the cascade. */

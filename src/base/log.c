@@ -3,7 +3,8 @@
 /* ---- The log ----
  *
  * Messages go to the user's hook or, without one, to stderr. They pass through the thread's
- * backlog, which lets them wait for the last unlock, and keeps their text off the stack. */
+ * backlog, which lets them wait for the last unlock, and keeps their text off the stack. Up to
+ * eight can wait there. */
 
 CUCOREI_SHARED void cucorei_message_format(char *text, size_t capacity, const char *format,
                                            va_list arguments) {

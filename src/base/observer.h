@@ -3,8 +3,9 @@
 
 /* ---- The observer: all that the other layers know of validation and profiles ----
  *
- * They pass notices to one function of the inspect layer. While nothing is being validated or
- * profiled, each place that would do so costs one load and one branch.
+ * They pass notices, each of which tells of one thing that happens, to one function of the inspect
+ * layer. While nothing is being validated or profiled, each place that would do so costs one load
+ * and one branch.
  *
  * A deed is a public call that touches memory. It gets two notices: one before, whose status can
  * refuse it, and one after. What a deed does on the way, such as launching one of the header's own

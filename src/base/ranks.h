@@ -4,7 +4,14 @@
 /* ---- The lock order ----
  *
  * Every lock has a rank, and a thread may take only a lock that comes later in this list than all
- * that it holds. So no two threads can wait for each other's locks. The debug build checks this. */
+ * that it holds. So no two threads can wait for each other's locks. The debug build checks this.
+ *
+ * The user's code does not run under a lock, with two exceptions. A stream-ordered deallocate
+ * runs under its own stream's claim. The hooks that allocate host memory can run under the ranks
+ * up to CUCOREI_RANK_LAST_TO_ALLOCATE.
+ *
+ * A launch at home and an allocation from the heap take no global lock while nothing is
+ * deferred, and touch no count that all threads share. */
 
 typedef enum cucorei_rank {
     CUCOREI_RANK_NONE,

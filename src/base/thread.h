@@ -26,7 +26,8 @@ typedef struct cucorei_log_backlog {
     char text[CUCOREI_MESSAGE_SIZE + 128];
 } cucorei_log_backlog;
 
-/* How much the destroy steps on a thread may do. Each level allows all that the one before does. */
+/* A thread's patience says how long the destroy steps on it may wait. Each level allows all that
+ * the one before does. */
 typedef enum cucorei_patience {
     CUCOREI_NEVER_WAITS = 0,
     /* They may use any stream that the library is not in, and so wait for room in its queue. */

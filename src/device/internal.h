@@ -701,9 +701,9 @@ typedef struct cucorei_holdings {
     bool was_listed;       /* They have been those of an open capture. */
     /* The rest is only for a capture of ours, while that is open. The lock guards the tables. */
     cucorei_table notes; /* The kernel for a function's handle, and the site for a node's. */
-    cucorei_table
-        participants;         /* The streams that joined, and the recorded events. All are held. */
-    cucorei_atomic is_spoilt; /* It has a node whose site could not be noted. */
+    /* The streams that joined, and the recorded events. All are held. */
+    cucorei_table participants;
+    cucorei_atomic is_spoilt;     /* It has a node whose site could not be noted. */
     cucorei_atomic latest_kernel; /* The member that it has launched last, for messages. */
     cucorei_atomic depth;         /* How many loops and branches it is inside. */
 } cucorei_holdings;

@@ -8,7 +8,11 @@
  * memory at home there uses it.
  *
  * Each of those releases winds the stream up. That ends its leases, gives back the arena's idle
- * segments, and records a fence for all that must still know when the stream's work is over. */
+ * segments, and records a fence for all that must still know when the stream's work is over.
+ *
+ * A stream's leave is all that is done when the program lets go of it: its capture, its errands
+ * and its arena are seen to, and it parts if it has to. The wind-up is the part of that which
+ * needs the handle. */
 
 static bool cucorei_stream_has_segments(cucore_stream *stream) {
     return cucorei_atomic_load(&stream->attachments[CUCOREI_STREAM_ARENA]) &&

@@ -12,7 +12,7 @@
  * A row of the driver's list is X(name without "cu", suffix of the exported symbol, CUDA version
  * that introduced this prototype, parameters). A symbol is looked up by its exact name, so a newer
  * driver cannot change its signature. A function that is newer than CUCOREI_OLDEST_DRIVER may be
- * missing, in which case its pointer is NULL. */
+ * missing, in which case its pointer is NULL, and only the feature that needs it fails. */
 
 /* The oldest CUDA version that a driver may support, as 1000 * major + 10 * minor. */
 enum { CUCOREI_OLDEST_DRIVER = 12000 };

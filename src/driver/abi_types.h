@@ -6,7 +6,10 @@
  * The library builds without NVIDIA's headers, so it declares what it needs of them itself. Each
  * mirror has NVIDIA's name with cucorei_ or CUCOREI_ before it, and the same size, layout or value.
  * The types and constants are written as lists, so that a test can check each line against NVIDIA's
- * headers. */
+ * headers.
+ *
+ * It includes no header of DLPack's or of Windows either, and public signatures name others'
+ * types by their struct tags. tests/checks/abi.sh holds the mirrors against the real headers. */
 
 /* Each row is X(NVIDIA's name for a type, an equivalent C type). */
 #define CUCOREI_ABI_TYPES(X)                                            \

@@ -17,6 +17,70 @@
  * call that needs a current context, or that could break someone's global capture, is made inside a
  * scope, which leaves the thread as it found it. */
 
+/* ---- What the driver does ----
+ *
+ * The design rests on these observations of driver 580 on an H100 and an H200.
+ *
+ * What waits:
+ *   - cuMemFree of plain memory, cuMemFreeHost, cuMemHostUnregister, cuLibraryUnload,
+ *     cuCtxDestroy and a library's first use in a context wait for unrelated kernels. They stall
+ *     other threads' launches too, so a clean-up thread is no cure.
+ *   - While a thread is blocked on a stream's full queue, others wait if they record, query or
+ *     free on that stream. They also wait, whichever stream is full, if they create or destroy
+ *     an event, a stream or an executable, begin or end a capture, or create or destroy a
+ *     texture. A full queue with no thread blocked on it holds up none of these.
+ *   - Trimming or destroying a pool does not wait, and neither does a free and a sync on a
+ *     stream that has no other work. cuMemFree of a pool's memory does not wait either, but
+ *     leaves it in the pool's count of used bytes.
+ *   - cuStreamBeginCapture and cuEventCreate starve while eight threads allocate and free on the
+ *     legacy stream. cuEventCreate also starves while eight threads keep their own streams'
+ *     queues full.
+ *
+ * Streams and processes:
+ *   - Work on an explicit stream needs no current context. Creating a stream or an event does.
+ *   - A destroyed stream's handle is reused at once; its id is not.
+ *   - Freeing on a destroyed stream, destroying a stream in a forked child and loading a short
+ *     image crash.
+ *
+ * Pools and other memory:
+ *   - A thread that ends with a pool's work pending on its per-thread stream deadlocks, unless a
+ *     host function has been launched before.
+ *   - A pool unmaps an asynchronous free only after a sync of its own stream, of an event after
+ *     it, or of the context.
+ *   - Destroying a pool while its frees are pending can make a later pool's allocation crash or
+ *     hang, although NVIDIA's documents allow it. A new pool can get an old one's handle, with
+ *     its peer access. A buffer can be exported only once its pool has been.
+ *   - Destroying an imported pinned pool leaves the GPU's mapping of its memory behind. The next
+ *     pool or context to get those addresses fails with CUDA_ERROR_ALREADY_MAPPED or
+ *     CUDA_ERROR_OUT_OF_MEMORY.
+ *   - A copy between a layered array and device memory ignores a gap between the slices.
+ *   - Some failed imports of external memory close the descriptor, and some do not.
+ *
+ * Captures and graphs:
+ *   - Under a global capture, a free or query on any thread breaks it unless that thread is in
+ *     relaxed mode. Even then cuCtxSynchronize does, and so do cuStreamGetId, cuStreamGetFlags
+ *     and cuGraphLaunch on the capturing stream.
+ *   - Waiting for an event of a capture that has ended breaks the capture that waits.
+ *   - A user object's destructor runs inside a driver call or on a driver thread, perhaps long
+ *     after a sync.
+ *   - Destroying a graph's clone or its executable while another thread edits the source
+ *     crashes.
+ *   - A node gives its kernel's parameters in the form in which they were launched, and cuBLAS
+ *     uses both. Beginning or ending a capture into a graph takes time for all its nodes.
+ *   - An executable's kernel node can be changed inside a body too, and keeps its launch
+ *     attributes.
+ *   - The address of a graph's allocation is unknown to pointer queries until the graph has run.
+ *
+ * Code, launches and timing:
+ *   - A launch is quicker with its arguments packed into one block than with their addresses.
+ *   - No query gives a kernel's required size of block, and a block of one thread stands for it.
+ *     The grid of a kernel with __block_size__ is counted in clusters. Code for another GPU
+ *     loads, and lists no kernels; only a look-up fails.
+ *   - The driver's linker can log an undefined symbol and still report success.
+ *   - CUPTI's number for a stream is the driver's id, if the stream is older than CUPTI. Its
+ *     clock follows the host's, from which that of events drifts by about 7 microseconds a second.
+ */
+
 /* ---- Loading and calling the driver (driver.c) ---- */
 
 /* The driver's entry points, each under its name without "cu". One that is newer than the oldest

@@ -4,8 +4,8 @@
  *
  * When the driver's capture ends, the streams that had joined it become eager, and its events
  * become void. The program knows of no pause, though, and would have such a stream run work that it
- * means for the graph. So they all move on with the capture. Each stream joins it again, and each
- * event is recorded again, at the point where it goes on.
+ * means for the graph. So they all move on with the capture, and are called its participants. Each
+ * stream joins it again, and each event is recorded again, at the point where it goes on.
  *
  * The program need not wait for its other streams at the end of a body, since eagerly it could do
  * so later. The driver does need that, so it is done here. */

@@ -6,7 +6,8 @@
  * capture ends, its nodes are searched for anything that could be an address, as a conservative
  * garbage collector would do. That is each aligned word of a kernel's parameters, and the operands
  * of copies and fills. The graph then holds every buffer that has such an address in it. A number
- * that only looks like one holds that buffer too, for longer than it need be.
+ * that only looks like one holds that buffer too, for longer than it need be. memory/finding.c
+ * leads from an address to a buffer, and memory/watch.c keeps what is released before the scan.
  *
  * The scan is also where a captured node that uses inputs gets connected to them. */
 

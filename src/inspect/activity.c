@@ -25,8 +25,8 @@ typedef struct cucorei_kept_words {
 } cucorei_kept_words;
 
 static struct {
-    size_t
-        users; /* These two are under the lock of tracing, and the rest under that of recordings. */
+    /* The first two are under the lock of tracing, and the rest under that of recordings. */
+    size_t users;
     void *subscriber;
     uint64_t clock_offset; /* Adding this turns CUPTI's time into ours. */
     cucorei_kept_words *kept;

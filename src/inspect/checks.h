@@ -4,6 +4,9 @@
 /* Validation. One global lock guards all that it knows, and its holder never waits for the GPU.
  * Unless a comment says otherwise, a function here that is given no notice or deed needs that lock.
  *
+ * deed.c turns a call's arguments into accesses. clocks.c has the vector clocks, history.c finds
+ * races with them, and types.c says where a kernel's types come from.
+ *
  * If host memory runs out, a check is left undone. Only a lost order would make for false reports,
  * so after that no more races are reported. */
 

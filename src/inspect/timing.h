@@ -2,8 +2,8 @@
 #include "internal.h"
 
 /* Profiles. A recording is what one profile has learnt. A context's timer feeds the recordings that
- * are attached to it, from events of its own or from CUPTI's records. Times are in nanoseconds, on
- * the clock of cucorei_os_fine_time. */
+ * are attached to it, from events of its own (timer.c) or from CUPTI's records (activity.c). Times
+ * are in nanoseconds, on the clock of cucorei_os_fine_time. */
 
 /* ---- What a profile has learnt (recording.c) ---- */
 

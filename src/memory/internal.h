@@ -266,7 +266,8 @@ CUCOREI_SHARED bool cucorei_free_after_gathering(cucorei_tracked *tracked, cucor
 
 /* ---- The directory of addresses (directory.c) ---- */
 
-/* This is a range of addresses. It lies inside the segment or the buffer that it stands for. */
+/* A listing is one range of addresses in the directory. It lies inside the segment or the buffer
+ * that it stands for. */
 typedef struct cucorei_listing {
     uintptr_t start;
     size_t size;
@@ -435,7 +436,7 @@ static inline cucorei_arena *cucorei_arena_of(const cucore_stream *stream) {
     return (cucorei_arena *)cucorei_atomic_load_pointer(&stream->attachments[CUCOREI_STREAM_ARENA]);
 }
 
-/* Whether a block is a piece of another arena than that of its buffer's home. */
+/* A piece has strayed if its buffer has moved to another home than its arena's stream. */
 static inline bool cucorei_block_has_strayed(cucorei_block block, const cucore_stream *home) {
     return block.piece && block.piece->segment->arena != cucorei_arena_of(home);
 }
@@ -1178,7 +1179,8 @@ CUCOREI_SHARED cucore_buffer *cucorei_buffer_hold_at(uintptr_t address, bool *is
 
 /* ---- Keeping released buffers until the open captures have ended (watch.c) ---- */
 
-/* A capture of ours has one of these from its start until it has been scanned. */
+/* A watch is the time from the start of a capture of ours until it has been scanned, during which
+ * released buffers are kept. */
 typedef struct cucorei_watch {
     uint64_t number; /* Watches are numbered from 1. */
     const cucorei_thread *thread;

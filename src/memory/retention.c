@@ -14,7 +14,11 @@
  *
  * An arena reports to the heap only when it has more idle than ever since its last exact report. So
  * the heap's sums are upper bounds, and a stream that reuses its segments touches nothing shared.
- */
+ *
+ * An idle segment is hidden: the program has released its memory, but other allocators cannot
+ * have that. Its cost is its size plus one chunk of the pool, which it may keep mapped. To pay
+ * is to give segments back. An arena is closed once its stream has been released, and is an
+ * orphan once that stream has gone. */
 
 static bool cucorei_pool_is_on_device(const cucorei_pool *pool) {
     return pool->kind == CUCORE_MEMORY_DEVICE;

@@ -156,7 +156,7 @@ CUCOREI_SHARED cucorei_axis cucorei_plan_remove_axis(cucorei_plan *plan, int ind
  * plan, which cannot be used again. */
 CUCOREI_SHARED void cucorei_route_copy_on_host(cucorei_route *route);
 
-/* Does the same for a conversion, whose plan is in bits, between two cucorei_element_types. */
+/* Does the same for a conversion, whose plan is in bits, between two element types. */
 CUCOREI_SHARED void cucorei_route_convert_on_host(cucorei_route *route, int from, int to);
 
 /* Copies one row of runs, each of `run` bytes. */

@@ -75,7 +75,6 @@ static cucore_status cucorei_npy_write_contents(const cucorei_npy_file *npy,
 static cucore_status cucorei_npy_save(cucorei_values_reader *reader, const char *path) {
     cucorei_file_info info;
     bool existed = cucorei_file_get_info(path, &info);
-    errno = EINVAL; /* On Windows, a path that is not UTF-8 fails without setting this. */
     cucorei_npy_file npy = {cucorei_file_open_to_write(path, false), path};
     if (!npy.file) return cucorei_file_fail("open", path, (uint64_t)errno);
     cucore_status status = cucorei_npy_write_contents(&npy, reader);

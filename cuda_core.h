@@ -3,16 +3,21 @@
  * In exactly one C or C++ file, define CUDA_CORE_IMPLEMENTATION before including it. Build with
  * `cc main.c` (before glibc 2.34, add -ldl -pthread). The driver and NVRTC are loaded at run time.
  *
- *     cucore_context *context;  cucore_stream *stream;  cucore_buffer *x;
- *     cucore_code *code;        cucore_kernel *kernel;  float host[1000];
- *     CUCORE_CHECK(cucore_context_create(NULL, &context));
- *     CUCORE_CHECK(cucore_stream_create(context, NULL, &stream));
- *     CUCORE_CHECK(cucore_code_compile(context, source, NULL, &code));
- *     CUCORE_CHECK(cucore_kernel_from_code(code, "fill", &kernel));
- *     CUCORE_CHECK(cucore_buffer_create(NULL, sizeof host, stream, &x));
- *     CUCORE_CHECK(cucore_launch(stream, kernel, cucore_cover(1000), CUCORE_ARGS(x, 2.0f, 1000)));
- *     CUCORE_CHECK(cucore_read(stream, host, x, sizeof host));
- *     CUCORE_RELEASE(context, stream, code, kernel, x);  ...in any order.
+ *     CUCORE_CHECK(cucore_context_create(NULL, &gpu));
+ *     CUCORE_CHECK(cucore_stream_create(gpu, NULL, &stream));
+ *     CUCORE_CHECK(cucore_kernel_from_source(gpu, source, "square", NULL, &square));
+ *     CUCORE_CHECK(cucore_buffer_from_bytes(NULL, numbers, sizeof numbers, stream, &x));
+ *     CUCORE_CHECK(cucore_launch(stream, square, cucore_cover(1000), CUCORE_ARGS(x, 1000)));
+ *     CUCORE_CHECK(cucore_read(stream, numbers, x, sizeof numbers));
+ *     CUCORE_RELEASE(gpu, stream, square, x);
+ *
+ * Run a program with CUDA_CORE_VALIDATE=1 to find its mistakes, and with CUDA_CORE_PROFILE=run.svg
+ * to see its timeline. The comments below are the reference, and docs/ has a tutorial.
+ *
+ * A few words are the library's own. An object "holds" another if it keeps that alive. A function
+ * "lends" a result that you must not release. A buffer's "home" is the stream on which it is
+ * allocated and freed. "Ordinary" memory is pageable host memory, and "eager" work is not captured.
+ * The "blocking queue" has the released objects whose destruction waits for running kernels.
  *
  * The same everywhere:
  *   - What can fail returns a cucore_status, and cucore_last_error() says why. Outputs come last,
@@ -44,7 +49,7 @@
 /* ---- The version, the linkage and the object types ---- */
 
 #define CUCORE_VERSION_MAJOR 0
-#define CUCORE_VERSION_MINOR 1
+#define CUCORE_VERSION_MINOR 2
 #define CUCORE_VERSION_PATCH 0
 
 /* For version 1.2.3, CUCORE_VERSION is 10203, which #if can compare, and CUCORE_VERSION_STRING is
@@ -179,14 +184,19 @@ typedef struct cucore_error {
 } cucore_error;
 
 /* Returns this thread's latest failure, which stays valid until the thread's next failure. Neither
- * the result nor its strings are ever NULL. */
+ * the result nor its strings are ever NULL.
+ *
+ * A message has at most 2,047 bytes. From driver 12.9 on, one about a failed driver call ends
+ * with the reason from the driver's log, if that has one. */
 CUDA_CORE_API const cucore_error *cucore_last_error(void);
 
 /* Returns the name of a status, such as "CUCORE_ERROR_COMPILE". */
 CUDA_CORE_API const char *cucore_status_name(cucore_status status);
 
 /* Lets a callback report a failure: copies the message into this thread's error, and returns
- * status. */
+ * status.
+ *
+ * The library passes a status from one of your callbacks on unchanged. */
 CUDA_CORE_API cucore_status cucore_fail(cucore_status status, const char *message);
 
 /* Evaluates a call once. If it fails, prints the file, the line and the message, and exits the
@@ -203,7 +213,10 @@ typedef enum cucore_log_level {
 } cucore_log_level;
 
 /* The hooks may be called on several threads at once. Apart from on_shortage, they must not call
- * this library back (cucore_status_name aside). */
+ * this library back (cucore_status_name aside).
+ *
+ * log and find_driver_symbol run with none of the library's locks held. With manual_collect, the
+ * calls that empty the blocking queue still finish all that has no callback. */
 typedef struct cucore_config {
     void *user; /* passed to each hook */
     /* Gets every failure. Without it, those that no status can carry go to stderr. */
@@ -244,7 +257,18 @@ CUDA_CORE_API cucore_status cucore_init(const cucore_config *config);
 
 /* This is optional, and no other thread may be in the library. It waits for deferred work, and for
  * each context in which its frees are pending. It frees the library's own memory. It logs and
- * counts the objects that are still held, and leaves them alone. */
+ * counts the objects that are still held, and leaves them alone.
+ *
+ * That wait is a cucore_context_sync, so it breaks a capture that someone else has open in the
+ * context. A cucore_context_sync after the release of your last buffer, and before that of its
+ * stream, leaves no frees pending.
+ *
+ * If you use OpenGL, call this on the GL thread with its context still current, unless a
+ * cucore_context_sync there has finished every release. Elsewhere, a queued unmapping or
+ * unregistration fails and is logged.
+ *
+ * On Windows, each environment value that the library has read is kept until exit, outside the
+ * allocation hooks. */
 CUDA_CORE_API size_t cucore_shutdown(void);
 
 /* ---- Objects and ownership ---- */
@@ -256,7 +280,24 @@ CUDA_CORE_API void cucore_retain(void *object);
  * work wait and never breaks a capture: what cannot be done now is queued. docs/waiting.md names
  * the few exceptions. NULL is fine. A pointer that is not a live object of this copy of the library
  * is logged and ignored. That does not make a second release harmless, since a newer object may
- * have the same address by then. */
+ * have the same address by then.
+ *
+ * A failure goes to the log, and the library then leaks rather than leave a dangling pointer. A
+ * release takes at most 8 KiB of stack, apart from what the driver and your callbacks take.
+ *
+ * Your callback for the object runs before this returns, unless work is pending, a graph holds
+ * the object, a capture is open, cucore_use has given it to another stream than its home, or
+ * another thread is in a call on that home. To bound the stack, a release inside five nested
+ * callbacks is finished only once the innermost has returned.
+ *
+ * The driver's handle of a released event, stream, texture or executable stays until the next
+ * one of its kind is created or the blocking queue is emptied, since destroying it could wait
+ * for another thread.
+ *
+ * The release of a graph that holds very many objects is spread over several calls. That is not
+ * done with manual_collect, nor while a stream or a separate context that is not the library's
+ * is wrapped, since you may destroy that handle once the release returns. A chain of objects
+ * that own each other is always released whole. */
 CUDA_CORE_API void cucore_release(void *object);
 
 /* A statement that releases each object of the list, from left to right. The whole list is
@@ -275,7 +316,21 @@ CUDA_CORE_API void cucore_release_later(void *object);
 
 /* Runs the deferred releases that are due, and their callbacks. It does not wait for kernels, but
  * it can wait for room in the queue of a stream that another thread has filled through its handle.
- */
+ *
+ * Other calls run a part of those releases in passing:
+ *   - An allocation, import, release or query runs a hundred or so, of at most 16 streams. While
+ *     the same work stays pending, a thread that allocates in a tight loop looks only on every
+ *     128th call, or after a few milliseconds.
+ *   - A stream's or an event's sync runs all that are due. If more than 64 streams have releases
+ *     waiting, it runs all of its own stream's and some of the others'.
+ *   - cucore_collect_blocking, cucore_context_sync, cucore_shutdown and the retry after running
+ *     out of memory run all, and wait for the library's own steps on other threads. The last two
+ *     also wait for the GPU's work that holds up any release, in any context, which includes the
+ *     functions of cucore_stream_call.
+ *
+ * None of them waits for your callback on another thread, since that may want a lock which you
+ * hold. Only the retry and cucore_shutdown give it a tenth of a second. A callback never runs
+ * inside another callback's run of the queue. */
 CUDA_CORE_API void cucore_collect(void);
 
 /* Does that, and also runs the releases in the blocking queue, say at a loading screen. This can
@@ -294,7 +349,11 @@ CUDA_CORE_API cucore_pending cucore_get_pending(void);
 /* Lends the label given at creation, or "". */
 CUDA_CORE_API const char *cucore_label(const void *object);
 /* Copies a new label, for messages, the leak report and profilers. Not while another thread uses
- * the object. */
+ * the object.
+ *
+ * The label of a context, a stream or an event also names its handle in NVIDIA's profilers,
+ * unless it is a default or a detached stream. Wrappers of one handle share that name, and the
+ * latest wins. */
 CUDA_CORE_API cucore_status cucore_set_label(void *object, const char *label);
 
 typedef enum cucore_ownership_kind {
@@ -304,7 +363,9 @@ typedef enum cucore_ownership_kind {
     CUCORE_OWNED           /* not for buffers: the library destroys the handle */
 } cucore_ownership_kind;
 
-/* Who keeps a handle alive. Every _from_handle takes one; a failed call takes nothing over. */
+/* Who keeps a handle alive. Every _from_handle takes one; a failed call takes nothing over.
+ *
+ * A record that does not fit the type is refused by name. */
 typedef struct cucore_ownership {
     cucore_ownership_kind kind;
     union {
@@ -436,12 +497,23 @@ CUDA_CORE_API cucore_status cucore_stream_create(cucore_context *context,
  * handle's own, or for a default stream the current one, in a new wrapper
  * with the built-in resource. A NULL handle is the legacy default
  * stream. A borrowed handle that is the home of any memory must last until this wrapper and that
- * memory have gone, or until cucore_stream_detach. Does not block; allowed during a capture. */
+ * memory have gone, or until cucore_stream_detach. Does not block; allowed during a capture.
+ *
+ * Pass your context object if you have called cucore_context_set_mr on it, since a new wrapper
+ * knows nothing of that. On drivers 12.5 to 12.9, a green context's stream needs its context
+ * too.
+ *
+ * The per-thread stream differs on each thread, so work there never counts as being on a
+ * buffer's home stream. */
 CUDA_CORE_API cucore_status cucore_stream_from_handle(cucore_context *context,
                                                       struct CUstream_st *handle,
                                                       cucore_ownership ownership,
                                                       cucore_stream **stream);
 
+/* Gives the driver's handle. From then on, a release normally makes no driver call on the
+ * stream, since the library cannot tell who is blocked there: see docs/waiting.md. Other
+ * threads' calls then take back its idle memory only if they trim, set a limit, run out of
+ * memory, or wait for the context or for an event of this stream. */
 CUDA_CORE_API struct CUstream_st *cucore_stream_handle(const cucore_stream *stream);
 CUDA_CORE_API cucore_context *cucore_stream_context(const cucore_stream *stream);
 CUDA_CORE_API cucore_status cucore_stream_get_priority(cucore_stream *stream, int *priority);
@@ -511,7 +583,12 @@ CUDA_CORE_API cucore_status cucore_event_elapsed(cucore_event *start, cucore_eve
 /* ---- Ranges and marks for NVIDIA's profilers (NVTX) ----
  * With no profiler attached these do nothing. They never fail, load the driver or wait for the GPU.
  * They mark time on the host, so a capture does not record them. A name is plain text, needed only
- * during the call; NULL stands for "". */
+ * during the call; NULL stands for "".
+ *
+ * Ranges are in NVTX's default domain, and nest with those of other code in the process. A
+ * profiler attaches by naming its library in NVTX_INJECTION64_PATH, which is read once, at the
+ * first of these calls or labels. One that is linked in statically is not found. A child that is
+ * forked after that, or after the driver started, reports nothing. */
 
 /* Whether a profiler is attached, for skipping the work of making a name. Decided on first use. */
 CUDA_CORE_API bool cucore_is_profiled(void);
@@ -598,7 +675,16 @@ CUDA_CORE_API cucore_mr *cucore_mr_host(void);
 
 /* Lends the context's default resource, or gives NULL with the error set if that could not be made.
  * Unless it was replaced, the default is the built-in resource. That gives device memory from a
- * private pool, through a heap, and retaining it retains the context. */
+ * private pool, through a heap, and retaining it retains the context.
+ *
+ * The heap rounds sizes up to 256 bytes. A buffer of 1 MiB or more is cut only from a segment of
+ * up to 128 MiB, or of under eight times its size. All streams share about 32 idle segments, and
+ * more once a peak recurs. Beyond that they take segments from each other, which costs up to 1
+ * ms a call with 4,000 streams that have allocated.
+ *
+ * Blocks come straight from the pool, at the driver's speed, during a capture, on the per-thread
+ * stream, and in a context that is neither a primary one nor owned by the library. The process's
+ * default pool is left alone. */
 CUDA_CORE_API cucore_mr *cucore_context_mr(cucore_context *context);
 
 /* Replaces the default resource of this context object and its streams, and holds mr. NULL brings
@@ -612,7 +698,9 @@ CUDA_CORE_API cucore_status cucore_context_get_memory(cucore_context *context, s
                                                       size_t *total);
 
 /* Creates a resource from the program's own callbacks. If it succeeds, it takes over options->self.
- * It does not touch the driver. */
+ * It does not touch the driver.
+ *
+ * After its allocate has run out of memory, it is not called again for the library's own retry. */
 CUDA_CORE_API cucore_status cucore_mr_create_custom(const cucore_mr_custom_options *options,
                                                     cucore_mr **mr);
 
@@ -725,13 +813,20 @@ CUDA_CORE_API cucore_status cucore_buffer_set_stream(cucore_buffer *buffer, cuco
  *
  * On another stream than the home, the released buffer may wait for the next call on that stream
  * (on the per-thread stream, that of the same thread), for its last release or for
- * cucore_context_sync. A borrowed handle must last until that release or cucore_stream_detach. */
+ * cucore_context_sync. A borrowed handle must last until that release or cucore_stream_detach.
+ *
+ * Only something that is no buffer gives NULL. */
 CUDA_CORE_API void *cucore_use(cucore_stream *stream, cucore_buffer *buffer);
 
 /* Says that work queued on stream so far, by other means than this library, uses the buffer. That
  * cannot order the work after the buffer's allocation, so prefer cucore_use. Later work there does
  * come after the allocation. The call does not block. During a capture, the graph holds the buffer.
- */
+ *
+ * Unless the stream is the buffer's home or has waited for that, the memory's former owner can
+ * overwrite what the marked work wrote. So if a buffer's first mark on a stream comes while its
+ * allocation is pending, the log gets a warning, even if you have made the stream wait. It comes
+ * at once if the stream is busy, and otherwise at its next sync unless a second mark has
+ * followed. Only a stream's first 64 such marks are checked, and it gets one warning. */
 CUDA_CORE_API cucore_status cucore_buffer_mark_used(cucore_buffer *buffer, cucore_stream *stream);
 
 /* Does the same for any object that work can name: a buffer, an array, a texture, a surface, a
@@ -764,7 +859,14 @@ CUDA_CORE_API cucore_span cucore_span_slice(cucore_span span, size_t offset, siz
  *
  * If either span is ordinary host memory, the call can block, is finished with that span on return,
  * and cannot be captured. It may read that span before earlier work on the stream has run. The
- * driver also blocks on a copy from pinned to pinned memory. No other copy blocks. */
+ * driver also blocks on a copy from pinned to pinned memory. No other copy blocks.
+ *
+ * Ordinary memory is staged through pinned blocks by the library's threads. Copies under 512 KiB
+ * are left to the driver, and so are a context's first 8 to 128 MiB, since pinning costs as
+ * much. cucore_context_warm_up pins 53 MiB at once. A copy goes without the threads while
+ * another has them, and for up to a second after the system has kept one from running. They
+ * never call CUDA, block the program's signals, and inherit the affinity of the thread that
+ * first needs them. Setting copy_threads, to 16 at most, stages from the first copy on. */
 CUDA_CORE_API cucore_status cucore_copy(cucore_stream *stream, cucore_span target,
                                         cucore_span source);
 
@@ -793,7 +895,10 @@ CUDA_CORE_API cucore_status cucore_upload(cucore_stream *stream, cucore_span tar
 /* Gives a new buffer of such pinned memory, and copies source into it, in order on stream. It does
  * not wait for the GPU either, though pinning more memory takes time. Read the bytes once
  * cucore_buffer_query or cucore_buffer_sync says so, and then release the buffer. The span of
- * either call must be device or managed memory, and neither can be captured. */
+ * either call must be device or managed memory, and neither can be captured.
+ *
+ * The pinned memory goes back for reuse at the release, and its size is rounded up to a power of
+ * two. Both calls wait while any thread is blocked on a full queue. */
 CUDA_CORE_API cucore_status cucore_download(cucore_stream *stream, cucore_span source,
                                             cucore_buffer **bytes);
 
@@ -806,7 +911,12 @@ CUDA_CORE_API cucore_status cucore_buffer_sync(cucore_buffer *buffer);
 /* These copy between a span and the bytes of a file from `offset` on, in order on stream, which may
  * be NULL for host memory. The path is UTF-8. They block, are finished with the file on return, and
  * cannot be captured. A file that is too short to read is refused before anything is copied. A file
- * to write is created or lengthened if need be, and keeps its other bytes. */
+ * to write is created or lengthened if need be, and keeps its other bytes.
+ *
+ * A missing file is CUCORE_ERROR_NOT_FOUND, and any other trouble is
+ * CUCORE_ERROR_INVALID_ARGUMENT, with the system's reason. After a failure half way, any parts
+ * of the target may have been written. Pipes are refused, and writing does not flush the
+ * system's cache. */
 CUDA_CORE_API cucore_status cucore_copy_from_file(cucore_stream *stream, cucore_span target,
                                                   const char *path, uint64_t offset);
 CUDA_CORE_API cucore_status cucore_copy_to_file(cucore_stream *stream, const char *path,
@@ -818,7 +928,12 @@ typedef struct cucore_copy_item {
 
 /* Does many copies, each as cucore_copy would. They run in no particular order, so none may write
  * memory that another uses. From driver 13.0 on they go to the GPU together. Small ones of
- * ordinary memory are packed. If one item is bad, none is copied. */
+ * ordinary memory are packed. If one item is bad, none is copied.
+ *
+ * Copies between devices go one by one, as do all during a capture or on the legacy stream.
+ * Copies of ordinary memory are packed if eight or more have up to 64 KiB each, and a buffer
+ * from one of the context's own resources on the other side. After cucore_context_warm_up, one
+ * kernel then does them all. Before that, only evenly spaced ones are as fast. */
 CUDA_CORE_API cucore_status cucore_copy_batch(cucore_stream *stream, const cucore_copy_item *items,
                                               size_t count);
 
@@ -826,7 +941,11 @@ CUDA_CORE_API cucore_status cucore_copy_batch(cucore_stream *stream, const cucor
 
 /* Fills target with a pattern of 1 to CUCORE_MAX_PATTERN bytes, whose size must divide the
  * target's. The pattern is read before the call returns. The rules for blocking and capture are
- * those of cucore_copy. */
+ * those of cucore_copy.
+ *
+ * The driver repeats patterns of 1, 2 and 4 bytes. Those of 8 and 16 are as fast once
+ * cucore_context_warm_up, or a cucore_view_fill of such a value, has loaded a kernel. Others
+ * take several driver calls. */
 CUDA_CORE_API cucore_status cucore_fill(cucore_stream *stream, cucore_span target,
                                         const void *pattern, size_t pattern_size);
 
@@ -847,14 +966,25 @@ typedef struct cucore_mr_pool_options {
 /* Creates a pool, which holds the context. Device memory is allocated and freed in stream order.
  * The other kinds are ready on return, and are freed once the work that uses them has finished.
  * Creating a pool blocks no more than cucore_stream_create does, and allocating from it blocks only
- * after running out of memory. */
+ * after running out of memory.
+ *
+ * A pinned pool does take time to grow, about half a millisecond for each MiB. It has a heap,
+ * unless it has max_size or ipc. A created pool of device memory has none. A managed pool can
+ * have neither max_size nor ipc.
+ *
+ * A released pool keeps its memory until it can be trimmed to nothing, or a cucore_context_sync
+ * has followed the last of its frees. So does the built-in pool of a borrowed or a green
+ * context. The driver does not trim a pool with ipc, so sync after releasing its last buffer and
+ * before releasing the context. Otherwise it stays until cucore_shutdown, or for good if the
+ * context was borrowed. Frees that you queue on the pool's handle yourself are not seen, so wait
+ * for them before releasing it. */
 CUDA_CORE_API cucore_status cucore_mr_create_pool(cucore_context *context,
                                                   const cucore_mr_pool_options *options,
                                                   cucore_mr **mr);
 
 typedef struct cucore_mr_handle_options {
     const char *label;
-    /* The kind of memory in the pool, which the driver does not tell. Zero means device memory. */
+    /* The kind of memory in the pool, which most drivers do not tell. Zero means device memory. */
     cucore_memory_kind kind;
 } cucore_mr_handle_options;
 
@@ -896,12 +1026,26 @@ CUDA_CORE_API cucore_status cucore_mr_get_stats(cucore_mr *mr, cucore_mr_stats *
  * This one sets how much freed memory is kept for reuse past a synchronisation. The default is a
  * sixteenth of the device's memory, and 2 GiB at most. A heap exceeds the default for a peak that
  * recurs, but not a limit that you set. What is free beside a live buffer in its segment does not
- * count. Here, 0 means to keep nothing. */
+ * count. Here, 0 means to keep nothing.
+ *
+ * Under a limit that you set, one block stays if it is within seven eighths of the limit, and
+ * buffers share segments only up to an eighth of it. A stream whose handle others have can
+ * exceed it until the next call that names that stream. This also sets the pool's release
+ * threshold. */
 CUDA_CORE_API cucore_status cucore_mr_set_idle_limit(cucore_mr *mr, size_t bytes);
 
 /* Sets the most that may be handed out at a time; 0 means no budget. Past it, allocating fails at
  * once, unless pending frees would make room: then it waits for those alone, and smaller
- * allocations that would starve it must wait too. What is in use stays, even if it is more. */
+ * allocations that would starve it must wait too. What is in use stays, even if it is more.
+ *
+ * Released memory counts until its work is over, unless its own stream can reuse it. All that a
+ * released graph holds counts as pending while it runs. A budget limits neither what stays
+ * mapped nor arrays.
+ *
+ * An allocation at a budget or at max_size runs deferred releases, and so can wait as
+ * cucore_collect can. Inside a callback, such as a custom resource's allocate, it runs none and
+ * fails at once. Smaller allocations give way to a large one for as long as that has waited, and
+ * then have as long again to themselves. */
 CUDA_CORE_API cucore_status cucore_mr_set_budget(cucore_mr *mr, size_t bytes);
 
 /* Gives back all idle memory, except that whose free is still pending on a stream. A heap keeps
@@ -1036,7 +1180,15 @@ CUDA_CORE_API cucore_status cucore_stream_wait_value(cucore_stream *stream, cuco
  *
  * The exporter must keep what it exported until every importer has released its import and, for
  * plain memory, called cucore_context_sync. Nothing here orders work: use a shared event, or
- * synchronise first. */
+ * synchronise first.
+ *
+ * An import cannot be exported again. These are the errors:
+ *   - CUCORE_ERROR_INVALID_ARGUMENT: a descriptor that is short, damaged or of another kind of
+ *     object; a range beyond the allocation; a file descriptor of the wrong kind.
+ *   - CUCORE_ERROR_UNSUPPORTED: a newer format; a descriptor from another machine, or of this
+ *     process's own buffer or event; something that cannot be exported.
+ *   - CUCORE_ERROR_NOT_FOUND: a pool that has not been imported; an exporter that has ended,
+ *     which is checked only at import and within one PID namespace; a closed socket. */
 
 #define CUCORE_IPC_SIZE 192
 
@@ -1084,7 +1236,11 @@ CUDA_CORE_API cucore_status cucore_mr_to_ipc(cucore_mr *mr, cucore_ipc_descripto
 
 /* Imports a pool as an owned resource, so that its buffers can be imported. The resource cannot
  * allocate. If the process has that pool already, this gives another reference to it. The caller
- * keeps fd, and may close it at once. */
+ * keeps fd, and may close it at once.
+ *
+ * Only the exporter reads the pool's statistics or trims it. A pinned pool stays with the driver
+ * until the process ends, and so may the memory that was imported from it. Importing it again
+ * costs nothing more, for up to 256 pools. */
 CUDA_CORE_API cucore_status cucore_mr_from_ipc(cucore_context *context, const void *descriptor,
                                                size_t size, int fd, cucore_mr **mr);
 
@@ -1125,7 +1281,12 @@ typedef struct cucore_code_options {
 
 /* Creates code from a copy of the bytes, after checking the lengths inside the image against size.
  * PTX needs no terminator. This does not call the driver. If the code has been loaded by the time
- * it is released, a later call that may block unloads it. */
+ * it is released, a later call that may block unloads it.
+ *
+ * The section tables and symbols of a cubin or a fatbin are checked too. Damage that leaves
+ * those consistent can still crash the linker, and what a fatbin has compressed cannot be
+ * checked. LTO-IR, objects, libraries and relocatable cubins load only once they are linked. PTX
+ * loads unless it is newer than the driver. */
 CUDA_CORE_API cucore_status cucore_code_from_bytes(cucore_code_kind kind, const void *bytes,
                                                    size_t size, const cucore_code_options *options,
                                                    cucore_code **code);
@@ -1192,7 +1353,32 @@ CUDA_CORE_API cucore_status cucore_buffer_from_code(cucore_code *code, cucore_co
  *
  * These functions block. They need no GPU, so context may be NULL if the options give an arch. The
  * resulting code does not keep the context alive. NVRTC, nvJitLink and libNVVM are each loaded on
- * first use. */
+ * first use.
+ *
+ * Text is UTF-8, and PTX is ASCII. A byte order mark, CRLF or a missing final newline makes no
+ * difference. UTF-16 and lines that end in CR alone are refused. For a device that is newer than
+ * NVRTC, the result is PTX for the best architecture that NVRTC knows.
+ *
+ * Of the tools that are found, version 13 comes first, except on a CUDA 12 driver. They are
+ * chosen once, so create a context before compiling if both are installed. pip's packages are
+ * looked for under VIRTUAL_ENV, CONDA_PREFIX, PYTHONPATH, ~/.local and each Python on PATH.
+ * nvJitLink and libNVVM are first looked for beside NVRTC, since a linker must be as new as the
+ * compiler. Headers and libdevice are looked for beside their tool, and then in the toolkit,
+ * where those of NVRTC's own major version come first.
+ *
+ * Where less than 4 MiB of stack is free, and always on Windows, a thread of the library's runs
+ * the tool. With an arch, the driver is not started, so the process may still fork; only
+ * nvJitLink 12.1 to 12.4 starts it anyway.
+ *
+ * NVRTC changes the whole process while it runs. The library restores this once no thread is
+ * compiling, but cannot prevent it meanwhile:
+ *   - 12.0 to 13.0 handle SIGINT and SIGTERM, and ignore SIGXFSZ. SIGTERM ends the process with
+ *     status 4. A handler that another thread installs for these may be lost.
+ *   - 12.0 and 12.1 set LC_NUMERIC to "C".
+ *   - All raise the limit on the stack, and 13.5 that on processor time.
+ *
+ * PTX that you load through raw handles is assembled in your own locale, where a decimal comma
+ * turns 2.75 into 2, and the driver keeps that code in its own cache. */
 
 typedef enum cucore_language {
     CUCORE_LANGUAGE_CUDA = 0, /* CUDA C++ */
@@ -1200,12 +1386,38 @@ typedef enum cucore_language {
     CUCORE_LANGUAGE_NVVM /* NVVM IR, as text or bitcode; for LTO, list kernels in @llvm.used */
 } cucore_language;
 
-/* A header in memory, which #include finds by this name. */
+/* A header in memory, which #include finds by this name.
+ *
+ * After all other places, #include finds these standard headers of the library's own:
+ *   - stdint.h, stddef.h, stdbool.h, limits.h, float.h and sys/types.h, with their types and
+ *     limits; inttypes.h, with PRId, PRIu and PRIx for 32 and 64 bits.
+ *   - math.h, with the functions and the M_ constants. INFINITY and NAN are constants, not
+ *     macros.
+ *   - stdio.h, stdlib.h and assert.h, with printf, malloc, free, abs and assert; string.h, with
+ *     memcpy, memset, memmove, memcmp, strlen and strcmp.
+ *   - cstdint, cmath and the other c forms; algorithm, with min, max and clamp.
+ *   - type_traits, utility and limits, with the usual parts of libcu++'s. Specialise them in
+ *     cuda::std. CUDA 13 needs C++17 for them.
+ *   - cuda.h, with CUtensorMap, where the toolkit's own is missing.
+ *
+ * Their integer types are libcu++'s. So uint64_t is unsigned long long, where nvcc on Linux has
+ * unsigned long, and a function that takes one must be extern "C" to be linked with nvcc's code.
+ * The int_fast types can be narrower than the host's. __has_include finds these headers, but
+ * #include_next does not.
+ *
+ * A header that has a byte order mark, or that something of the same name would hide, is given
+ * to NVRTC as a copy, and so are the files that include it. Their __FILE__ then starts with
+ * "./", and #include_next cannot find them. */
 typedef struct cucore_header {
     const char *name, *source;
 } cucore_header;
 
-/* Each list in these options is an array that ends with NULL. */
+/* Each list in these options is an array that ends with NULL.
+ *
+ * standard, defines, headers, include_dirs, name_expressions and pch_dir are for CUDA C++ alone,
+ * and only that gives a relocatable cubin. An arch such as "compute_90" gives no cubin. A name
+ * expression is later spelled exactly as it was listed. Each precompiled header serves only the
+ * process that made it, though processes may share the folder. */
 typedef struct cucore_compile_options {
     const char *label;                   /* also the source's name in diagnostics */
     const char *arch;                    /* such as "sm_90"; NULL means the context's device */
@@ -1228,7 +1440,10 @@ typedef struct cucore_compile_options {
 } cucore_compile_options;
 
 /* Compiles a NUL-terminated source. By default it is CUDA C++, and the result is a cubin for the
- * context's device. */
+ * context's device.
+ *
+ * NVRTC refuses a function or a global variable that is not marked for the device. Such a source
+ * is compiled again with -default-device. Put that in flags to save the first attempt. */
 CUDA_CORE_API cucore_status cucore_code_compile(cucore_context *context, const char *source,
                                                 const cucore_compile_options *options,
                                                 cucore_code **code);
@@ -1276,12 +1491,40 @@ typedef struct cucore_link_options {
 
 /* Links code of any kinds with nvJitLink. If nvJitLink is not installed, the driver's linker is
  * used, which needs a context and takes no LTO-IR. The result has the name expressions of all the
- * inputs, and keeps neither the inputs nor the context alive. */
+ * inputs, and keeps neither the inputs nor the context alive.
+ *
+ * An input that is not relocatable is refused, except inside a compressed fatbin, where the
+ * linker silently leaves it out. A symbol that two inputs define is reported, but inside a
+ * fatbin, an object or a library it cannot be seen beforehand, and may crash nvJitLink.
+ *
+ * A cubin must be for the link's architecture or an earlier minor version of it, and on Jetson
+ * for the very same. Any other is refused, since once nvJitLink 12.9 or 13.0 has refused one
+ * itself, it hangs on every other thread. That can still happen with 13.0, which takes no sm_100
+ * cubin for sm_103, and no sm_120a for sm_121. */
 CUDA_CORE_API cucore_status cucore_code_link(cucore_context *context, cucore_code *const *inputs,
                                              size_t count, const cucore_link_options *options,
                                              cucore_code **code);
 
-/* Returns whether the code came from the disk cache. */
+/* Returns whether the code came from the disk cache.
+ *
+ * cache_dir is taken as it is, with no "~", and is created if need be. An unwritable or full
+ * folder costs only the caching. Past cache_limit, the least recently used entries go until a
+ * tenth of it is free, and those dated in the future go first. Other files there are left alone.
+ *
+ * An entry's key covers the source and its name, headers in memory, a link's inputs, every
+ * option that shapes the code, and all that steers the search for the tools. Each hit also
+ * checks every header that could be included under any condition: yours by their contents, the
+ * tools and NVIDIA's headers by size and time, and each place where one was looked for in vain.
+ * If a source reaches one folder by two paths, only the first is watched for new files.
+ *
+ * These results are never cached, and the options' log, or else the library's, says so:
+ *   - The work of the driver's linker, and an entry larger than the limit.
+ *   - Source that names a header through a variadic or predefined macro, gives __has_include a
+ *     macro, has trigraphs, reaches a UTF-16 header, or has over 50,000 paths to check.
+ *   - Source with __DATE__, __TIME__ or __TIMESTAMP__ outside the toolkit's headers.
+ *   - flags that name other files: any that starts with @, or contains -pch, -time, -optf or
+ *     -options-file.
+ *   - A result whose headers or compiler changed while it was being made. */
 CUDA_CORE_API bool cucore_code_was_cached(const cucore_code *code);
 
 #endif /* CUDA_CORE_NO_COMPILE */
@@ -1291,7 +1534,10 @@ CUDA_CORE_API bool cucore_code_was_cached(const cucore_code *code);
 /* Finds a kernel by its extern "C" name, its mangled name, or one of the code's name expressions.
  * With a driver for CUDA 12.4 or later, the name of a C++ kernel will do too, such as "step" or
  * "physics::step", if only one kernel has it. The kernel works in every context, and keeps the code
- * alive. This loads the code, so it can block. */
+ * alive. This loads the code, so it can block.
+ *
+ * If there is no such kernel, the result is CUCORE_ERROR_NOT_FOUND, and the message lists the
+ * candidates. */
 CUDA_CORE_API cucore_status cucore_kernel_from_code(cucore_code *code, const char *name,
                                                     cucore_kernel **kernel);
 
@@ -1421,7 +1667,17 @@ struct cucore_view;
  * refused in someone else's capture, and needs driver 12.2 in a graph.
  *
  * Its value is any one argument, such as CUCORE_ARG(7) or CUCORE_ARG(buffer), and is copied. The
- * input holds the memory behind its value, and each graph holds what it was last launched with. */
+ * input holds the memory behind its value, and each graph holds what it was last launched with.
+ *
+ * A value has at most 32,764 bytes. A replaced buffer goes after the graph's next launch, once
+ * the launches that used it have finished. During a captured launch with an input, no other
+ * thread may add work to that stream.
+ *
+ * A graph's launch takes time for each input, and for each node whose input has changed. A node
+ * in a child costs the whole child. After an update in place, the first launch with a new value
+ * updates the whole executable, and the second instantiates it anew, unless you have asked for
+ * the executable. That executable has the values of the graph's latest launch or of
+ * cucore_graph_get_executable, and the graph from cucore_graph_handle may have older ones. */
 CUDA_CORE_API cucore_status cucore_input_create(cucore_arg value, cucore_input **input);
 
 /* Gives an input a new value of the same size; only validation checks its type. This does
@@ -1757,7 +2013,16 @@ CUCOREI_API_INLINE cucore_launch_config cucore_cover(size_t threads) {
 
 /* Queues a kernel on a stream. With a driver for CUDA 12.4 or later, the number and sizes of the
  * arguments are checked against the kernel. This blocks only on the code's first use in a context.
- * It can be captured, and the graph then keeps the kernel and the arguments' memory alive. */
+ * It can be captured, and the graph then keeps the kernel and the arguments' memory alive.
+ *
+ * With a grid, a block of 0 is one thread. A cluster needs sm_90, and must divide the grid. A
+ * grid, a block or shared memory past its limit is refused, and so is a cooperative grid that
+ * does not fit.
+ *
+ * A kernel may require one size of block, through __block_size__ or .reqntid. cucore_cover, a
+ * block of 0 or 1, and the occupancy functions all take that size, and any other is refused. The
+ * library reads it from the image, so give the block yourself for a kernel that was wrapped from
+ * a handle or is compressed in a fatbin. */
 CUDA_CORE_API cucore_status cucore_launch(cucore_stream *stream, cucore_kernel *kernel,
                                           cucore_launch_config config, cucore_args args);
 
@@ -1960,7 +2225,10 @@ CUDA_CORE_API cucore_status cucore_dtype_from_name(const char *name, cucore_dtyp
 
 #define CUCORE_MAX_DIMS 64
 
-/* A strided array, passed by value. A view does not keep its memory alive: keep the buffer. */
+/* A strided array, passed by value. A view does not keep its memory alive: keep the buffer.
+ *
+ * Strides may be negative or zero. Elements that are not whole bytes are packed, lowest bit
+ * first, unless padded is set, and a slice of those must start at a byte. */
 typedef struct cucore_view {
     void *data;            /* the element at index 0, 0, ... */
     cucore_buffer *buffer; /* kept alive while work uses the view; NULL: borrowed memory */
@@ -2037,14 +2305,26 @@ CUDA_CORE_API cucore_status cucore_view_check(const cucore_view *view,
 /* Copies between any two layouts of one dtype and shape, which may overlap. The rules for the
  * stream, blocking and capture are those of cucore_copy. This header carries the kernels, so NVRTC
  * is not needed, but the first use of each in a context loads it, which can block. A pitched copy
- * to or from the host needs none, if its rows have 256 bytes or more and ascend on both sides. */
+ * to or from the host needs none, if its rows have 256 bytes or more and ascend on both sides.
+ *
+ * The kernels write only the target's elements. They may read the gaps between the source's, but
+ * nothing outside its span. If a target's elements overlap each other, which value lands there
+ * is not defined. Overlapping views, and most layouts of ordinary memory, go through a dense
+ * scratch array. From 512 KiB on, ordinary memory is staged without its gaps and rearranged on
+ * the GPU, except under a budget or a replaced default resource. */
 CUDA_CORE_API cucore_status cucore_view_copy(cucore_stream *stream, const cucore_view *target,
                                              const cucore_view *source);
 
 /* Does the same between bool, the integers of 8 to 64 bits, float16 to float64, bfloat16,
  * float8_e4m3fn and float8_e5m2. Floats are rounded to the nearest, and to even on a tie. They
  * become integers toward zero, saturating, and NaN becomes 0. Integers wrap. Each pair of types has
- * a kernel of its own. */
+ * a kernel of its own.
+ *
+ * Floats are rounded once. Too large a value becomes infinity, or NaN in float8_e4m3fn. Anything
+ * but zero becomes true. The host and the GPU give the same results, but for a NaN's sign and
+ * payload. PyTorch agrees, except that it leaves NaN and floats outside an integer's range
+ * undefined, and rounds twice on the way from wide types to narrow floats. Ordinary memory
+ * crosses the bus in its own type. */
 CUDA_CORE_API cucore_status cucore_view_convert(cucore_stream *stream, const cucore_view *target,
                                                 const cucore_view *source);
 
@@ -2120,7 +2400,17 @@ typedef struct cucore_dlpack_request {
  * this call waits. Can be captured if the consumer's stream is in the capture.
  *
  * The data is copied, on stream, if it is wanted at another location, or if a legacy tensor is
- * wanted of a read-only or padded view, which such a tensor cannot express. */
+ * wanted of a read-only or padded view, which such a tensor cannot express.
+ *
+ * With CUCORE_COPY_NEVER, those cases are CUCORE_ERROR_UNSUPPORTED. Pinned memory serves as host
+ * memory with no copy, and managed memory as host or device memory. A copy is row-major, packed
+ * and writable, and has the flag that says so.
+ *
+ * The tensor says version 1.4, has strides, has its offset folded into data, and has NULL data
+ * if it is empty. In a capture, the consumer's stream joins that. The legacy stream and the host
+ * cannot, so those requests are refused, and the capture stays valid. The numbers of the default
+ * streams mean those of the primary context of the memory's device, and also those of stream's
+ * context if that is another one there. */
 CUDA_CORE_API cucore_status cucore_view_to_dlpack(const cucore_view *view, cucore_stream *stream,
                                                   const cucore_dlpack_request *request,
                                                   cucore_dlpack *tensor);
@@ -2128,7 +2418,12 @@ CUDA_CORE_API cucore_status cucore_view_to_dlpack(const cucore_view *view, cucor
 /* Imports a tensor, and always takes it over, on failure too. *buffer holds the tensor, and covers
  * the bytes from the lowest to the highest that the view reaches. view->buffer is the same buffer.
  * The deleter runs once the buffer is released and the work that uses it has finished. This orders
- * no stream, does not block, and loads no driver. */
+ * no stream, does not block, and loads no driver.
+ *
+ * Other device types and major versions are CUCORE_ERROR_UNSUPPORTED. What frameworks really
+ * send is taken: any data for an empty tensor, NULL shape and strides at rank 0, and CuPy's
+ * negative strides, which it divides as if they were unsigned. PyTorch's fp4 is
+ * float4_e2m1fn_x2. */
 CUDA_CORE_API cucore_status cucore_view_from_dlpack(cucore_dlpack *tensor,
                                                     const cucore_buffer_options *options,
                                                     cucore_view *view, cucore_buffer **buffer);
@@ -2138,7 +2433,11 @@ CUDA_CORE_API void cucore_dlpack_discard(cucore_dlpack *tensor);
 
 /* ---- Array interfaces ---- */
 
-/* The fields of Python's __cuda_array_interface__ and __array_interface__. */
+/* The fields of Python's __cuda_array_interface__ and __array_interface__.
+ *
+ * They carry only bool, integers and floats of up to 8 bytes, complex64 and complex128.
+ * Big-endian data, and strides that the item size does not divide, are refused. A version above
+ * 3 is read as version 3. */
 typedef struct cucore_array_interface {
     int version;
     void *data;
@@ -2212,7 +2511,13 @@ CUDA_CORE_API cucore_status cucore_stream_from_object(cucore_context *context, v
  * CUCORE_COPY_ALWAYS or legacy), dlpack, the CUDA array interface, the array interface. If that one
  * fails, no other is tried. The caller must release *buffer, which holds the tensor or the object.
  * The options' stream is ordered after the producer's without blocking. Only a copy can block. Can
- * be captured. */
+ * be captured.
+ *
+ * If the producer does not copy or move the data as the options ask, the library does. A
+ * producer of host memory is asked for no location and no stream, and none is asked to move data
+ * to pinned memory. One with no dlpack_device is sent a stream only if the options name one.
+ * Managed memory that is wanted on the host may be given in place with only the stream ordered,
+ * so wait for that before reading it. */
 CUDA_CORE_API cucore_status cucore_view_from_object(void *self, const cucore_protocols *protocols,
                                                     const cucore_import_options *options,
                                                     cucore_view *view, cucore_buffer **buffer);
@@ -2250,7 +2555,21 @@ CUDA_CORE_API cucore_status cucore_mr_from_exchange(const struct DLPackExchangeA
  * its context and the view's buffer, which outlives that launch. None of these functions blocks.
  *
  * Every array here is in the view's order of axes, and the last axis must be dense. In a kernel,
- * coordinates go the other way round. */
+ * coordinates go the other way round.
+ *
+ * The memory must not be ordinary host memory. Extents are 1 to 2^32, and strides are not
+ * negative and below 2^40 bytes. A dtype that TMA lacks moves as unsigned integers. A box must
+ * fit in a block's shared memory. Further rules come with the options:
+ *   - With no interleave, the last axis has no step, and a row of the box, or an im2col pixel,
+ *     is no wider than the swizzle.
+ *   - An interleave needs rank 3 or more. One of 32 needs CUCORE_SWIZZLE_32, and multiples of 32
+ *     bytes for the address and the strides.
+ *   - Padded elements, which are those of 6 bits or with pad_4_bit, need those multiples too,
+ *     rows of 128, a last extent that is a multiple of 128, and no swizzle below 128.
+ *   - nan_fill needs floats of 16 bits or more.
+ *   - The corners of im2col have 16, 8 or 5 signed bits, for rank 3, 4 or 5.
+ *
+ * What needs sm_100 also needs driver 12.8. */
 
 #define CUCORE_TENSOR_MAP_MAX_DIMS 5
 #define CUCORE_TENSOR_MAP_SIZE 128
@@ -2327,7 +2646,35 @@ CUDA_CORE_API const void *cucore_tensor_map_data(const cucore_tensor_map *map);
  *
  * A capture that begins here also holds each buffer whose address another library has put in its
  * nodes, even one that was released before the capture ended. It cannot see pointers that are
- * stored in device memory. */
+ * stored in device memory.
+ *
+ * That scan finds an address anywhere inside a buffer that has a resource or an owner: in kernel
+ * parameters, in 8-byte-aligned fields of structs that are passed by value, and in copies and
+ * fills, also in child graphs and in the bodies of cucore_stream_while and cucore_stream_if. A
+ * number that happens to equal an address counts too. It does not find borrowed or registered
+ * memory, bare pointers from cucore_mr_allocate, or graphics mappings. It does not look at a
+ * host function's argument, waits and writes of values, other libraries' conditional bodies, or
+ * nodes from cucore_graph_add_node. Where several buffers wrap one address, the graph holds
+ * those that you still have, and the latest of those that you have released.
+ *
+ * For the scan's sake, a buffer that is released during a capture, in any context, is kept until
+ * that has ended. Unless the capture has been given the buffer, there are these limits:
+ *   - It is always kept if the thread that began the capture releases it, or if the captured
+ *     stream is its home.
+ *   - If another thread releases it, it is kept only if it is older than the capture and is no
+ *     import or registration, and only until an allocation runs short or another context is
+ *     synchronised.
+ *   - It is not kept if its home is a borrowed stream or the per-thread one, or if it is in a
+ *     borrowed context, unless the capture began on that home.
+ *
+ * If the scan has found a buffer whose home is a borrowed stream, releasing that wrapper
+ * detaches it. But if you released the wrapper before the capture ended, or the buffer is of
+ * another, borrowed context, release the graph before that handle goes.
+ *
+ * A graph, its copies, the graphs that were updated from it and its parents share state in the
+ * driver, so calls on them take turns. Calls that you make on a graph's handle are not covered.
+ * A release does not wait for its turn, but stays deferred while a relative is busy or is being
+ * captured into. So leave gaps between captures that share a child. */
 
 /* A node is the driver's own handle, so do not release it. It is valid until the node is removed,
  * or its graph is updated or released. */
@@ -2347,13 +2694,20 @@ typedef struct cucore_capture_options {
  * stream that waits for this one joins the capture, and this one must wait for it in turn before
  * the capture ends. Other streams and threads are not restricted. The legacy stream cannot be
  * captured. This does not wait for the GPU, but it does for a custom resource's deallocate that is
- * running for the stream. */
+ * running for the stream.
+ *
+ * One case cannot be ordered. If someone else is capturing a buffer's home stream, and its
+ * allocation may still be pending there, its first use on an eager stream is refused. So it is
+ * if the home is the legacy stream, while anyone captures a blocking one. Call
+ * cucore_stream_sync on the home before that capture begins. */
 CUDA_CORE_API cucore_status cucore_stream_begin_capture(cucore_stream *stream,
                                                         const cucore_capture_options *options);
 
 /* Ends the capture, even if the call fails. Gives the new graph, or another reference to the graph
  * that the capture added to. Any thread may call this, except that a capture of the per-thread
- * stream must be ended by its own thread. */
+ * stream must be ended by its own thread.
+ *
+ * A capture with no nodes gets a warning in the log. */
 CUDA_CORE_API cucore_status cucore_stream_end_capture(cucore_stream *stream, cucore_graph **graph);
 
 /* Says whether the stream is part of a capture, whoever began it. */
@@ -2387,7 +2741,9 @@ CUDA_CORE_API cucore_status cucore_graph_from_handle(cucore_context *context,
 
 /* Gives the driver's handle, which an update replaces. A clone or an executable that you make from
  * it does not keep the nodes' objects alive. The result is NULL for a graph that was lost to a
- * broken capture or a failed change, and for a body from before an update. */
+ * broken capture or a failed change, and for a body from before an update.
+ *
+ * A change through the handle does not reach an executable that exists already. */
 CUDA_CORE_API struct CUgraph_st *cucore_graph_handle(const cucore_graph *graph);
 
 CUDA_CORE_API cucore_context *cucore_graph_context(const cucore_graph *graph);
@@ -2421,7 +2777,9 @@ CUDA_CORE_API cucore_status cucore_graph_get_executable(cucore_graph *graph,
  *
  * The executable is updated in place if the shape allows, and is made anew if not, which can block.
  * *in_place says which happened, and in_place may be NULL. Pending launches are not affected. A
- * failure leaves the graph as it was. */
+ * failure leaves the graph as it was.
+ *
+ * While a node is disabled, the executable is always made anew. */
 CUDA_CORE_API cucore_status cucore_graph_update(cucore_graph *graph, cucore_graph *source,
                                                 bool *in_place);
 CUDA_CORE_API cucore_status cucore_graph_update_from_capture(cucore_graph *graph,
@@ -2441,7 +2799,10 @@ typedef struct cucore_mr_graph_options {
  *
  * If a buffer is released during that capture, and was used only on the stream that began it, the
  * graph frees the memory too. Otherwise the memory is valid from one launch until the next, and is
- * freed once both the graph and the buffer have gone. */
+ * freed once both the graph and the buffer have gone.
+ *
+ * Until the graph has run, the driver does not know such an address, so the library would take a
+ * raw pointer for ordinary host memory. Pass the buffer or a span of it. */
 CUDA_CORE_API cucore_status cucore_mr_create_graph(cucore_context *context,
                                                    const cucore_mr_graph_options *options,
                                                    cucore_mr **mr);
@@ -2502,19 +2863,35 @@ typedef struct cucore_node_options {
     unsigned bodies; /* How many bodies a conditional node has. 0 means one. */
 } cucore_node_options;
 
-/* Adds a node to a graph or a body, and gives its handle unless node is NULL. */
+/* Adds a node to a graph or a body, and gives its handle unless node is NULL.
+ *
+ * A programmatic launch can only be captured, and an edge that you add is always an ordinary
+ * one. A graph's tables double as it grows, which with a million nodes costs a few calls some
+ * tens of milliseconds. */
 CUDA_CORE_API cucore_status cucore_graph_add_node(cucore_graph *graph,
                                                   const cucore_node_options *options,
                                                   cucore_node **node);
 
 /* Replaces the fields of a kernel, copy, fill, call, event or child node. Its kind and its
  * dependencies stay as they are, so config.programmatic changes nothing. If the node was captured,
- * the objects that it used before are held until the graph is updated or released. */
+ * the objects that it used before are held until the graph is updated or released.
+ *
+ * Leave after and stream unset. Behind a programmatic edge, the new kernel must wait with
+ * cudaGridDependencySynchronize as the old one did. If the driver refuses a change to a kernel
+ * node that was captured or has launch attributes, the graph is lost, and can only be released.
+ *
+ * The time does not grow with the graph, beyond what the driver needs. That is not so for a node
+ * in a body, a kernel node with launch attributes, the first change to a captured node, or a
+ * change that the driver cannot make in place. Nor is it so once the executable has been updated
+ * in place to another definition. */
 CUDA_CORE_API cucore_status cucore_graph_set_node(cucore_graph *graph, cucore_node *node,
                                                   const cucore_node_options *options);
 
 /* Enables or disables a kernel, copy or fill node that is not in a body. In a copy of the graph,
- * every node starts out enabled. */
+ * every node starts out enabled.
+ *
+ * Disabling a node, or making it cooperative, turns its programmatic edges into ordinary ones
+ * for good. That is a precaution, since a mix of such edits can fault a GPU with driver 580. */
 CUDA_CORE_API cucore_status cucore_graph_enable_node(cucore_graph *graph, cucore_node *node,
                                                      bool enabled);
 
@@ -2565,12 +2942,21 @@ CUDA_CORE_API cucore_status cucore_graph_get_allocation(cucore_graph *graph, cuc
                                                         cucore_span *span);
 
 /* Creates a condition for one conditional node of this graph. Each launch starts it at `initial`. A
- * kernel takes it as a cudaGraphConditionalHandle, and sets it with cudaGraphSetConditional. */
+ * kernel takes it as a cudaGraphConditionalHandle, and sets it with cudaGraphSetConditional.
+ *
+ * That needs no linking, but NVRTC needs its declaration: write it out as
+ * examples/graph_conditional.c does. Add the conditional node after that kernel. An if runs body
+ * 0 unless the condition is 0, a while repeats its body until that sets it to 0, and a switch
+ * runs the body of that index, or none. */
 CUDA_CORE_API cucore_status cucore_graph_add_condition(cucore_graph *graph, unsigned initial,
                                                        uint64_t *condition);
 
 /* Gives a reference to a body of a conditional node, which you fill by adding nodes or by capture.
- * A body holds the whole graph, and is launched only as part of that. */
+ * A body holds the whole graph, and is launched only as part of that.
+ *
+ * A body may have kernel, copy, fill, empty, child and conditional nodes, and adding any other
+ * is refused. If a capture makes one, its end logs a warning and the launch fails. A call or an
+ * event node can then be removed, but with a memory node the graph must be built anew. */
 CUDA_CORE_API cucore_status cucore_graph_from_body(cucore_graph *graph, cucore_node *node,
                                                    unsigned index, cucore_graph **body);
 
@@ -2585,7 +2971,17 @@ CUDA_CORE_API cucore_status cucore_graph_from_body(cucore_graph *graph, cucore_n
  * In a capture they call each body once, and add a conditional node. That needs driver 12.3,
  * or 12.8 for an else, and a context's first one can block. The stream must be the one on which
  * cucore_stream_begin_capture was called, and must have waited for every stream that has joined it.
- * Anything else is CUCORE_ERROR_UNSUPPORTED, and leaves the capture valid. */
+ * Anything else is CUCORE_ERROR_UNSUPPORTED, and leaves the capture valid.
+ *
+ * In a capture, each turn costs one tiny kernel. The streams that have joined the capture, and
+ * the events that it has recorded, move with it into each body and out again. Each then comes
+ * after all the work so far, and the end of a body waits for them. That is not so for the
+ * per-thread stream, or for forks and events that are made through the driver. Each loop makes
+ * the driver go through the graph so far, so a capture with thousands is slow to make.
+ *
+ * If a body fails, the graph skips the whole loop or branch. If an else fails, or a body breaks
+ * the capture, cucore_stream_end_capture fails too. If a body gets a kind of node that it may
+ * not have, the call fails, and the graph cannot be launched. */
 
 typedef cucore_status (*cucore_body_function)(cucore_stream *stream, void *user);
 
@@ -2717,6 +3113,7 @@ typedef struct cucore_texture_options {
     float border[4];
 } cucore_texture_options;
 
+/* Creates a texture over any array. Sampling several levels needs normalized_coordinates. */
 CUDA_CORE_API cucore_status cucore_texture_from_array(cucore_array *array,
                                                       const cucore_texture_options *options,
                                                       cucore_texture **texture);
@@ -2734,7 +3131,9 @@ typedef struct cucore_surface_options {
     const char *label;
 } cucore_surface_options;
 
-/* Creates a surface over level 0 of an array whose shape has `surface` set. */
+/* Creates a surface over level 0 of an array whose shape has `surface` set.
+ *
+ * In surf2Dwrite and its kin, x counts bytes. */
 CUDA_CORE_API cucore_status cucore_surface_from_array(cucore_array *array,
                                                       const cucore_surface_options *options,
                                                       cucore_surface **surface);
@@ -2776,7 +3175,9 @@ CUDA_CORE_API cucore_status cucore_device_find_by_gl_context(int *device);
  *
  * Registering waits for the kernels that are running in the context, and so does unregistering.
  * After the release, call cucore_context_sync on the GL thread before you delete the GL object or
- * its context. */
+ * its context.
+ *
+ * The driver may accept a target that is not the texture's. */
 CUDA_CORE_API cucore_status cucore_graphics_from_gl_buffer(cucore_context *context, unsigned name,
                                                            const cucore_graphics_options *options,
                                                            cucore_graphics **graphics);
@@ -2936,7 +3337,10 @@ typedef struct cucore_sm_split_options {
 /* Splits a set into at most `capacity` equal parts that do not overlap, each with at least min_sms
  * SMs. The device rounds the size up, so fewer parts may fit than you expect. With a capacity of 0,
  * this only counts how many would fit. rest receives the SMs that are left over, and may be
- * NULL. */
+ * NULL.
+ *
+ * On an H100 with 132 SMs, two parts of 20 get 24 each and leave 84. For contexts of unequal
+ * sizes, split into small parts, and give each context several of them. */
 CUDA_CORE_API cucore_status cucore_sm_set_split(const cucore_sm_set *sms, unsigned min_sms,
                                                 const cucore_sm_split_options *options,
                                                 cucore_sm_set *parts, size_t capacity,
@@ -3026,7 +3430,16 @@ CUDA_CORE_API cucore_status cucore_process_get_restore_thread(int pid, int *thre
  * These functions use NVML, which comes with the driver and is loaded on first use. Without it they
  * fail with CUCORE_ERROR_NO_DRIVER. A device is identified by its CUDA ordinal, whatever number
  * nvidia-smi gives it. For a MIG instance, the memory and the processes are the instance's own, and
- * all other figures are those of the whole GPU. */
+ * all other figures are those of the whole GPU.
+ *
+ * So CUDA_VISIBLE_DEVICES applies, and a GPU that CUDA does not see cannot be asked about. One
+ * that has fallen off the bus gives CUCORE_ERROR_DEVICE_LOST, with the nvmlReturn_t as the
+ * native code.
+ *
+ * CUDA_CORE_NVML in the environment names another file for NVML. A container has it with the
+ * "utility" driver capability. cucore_shutdown undoes the library's own nvmlInit, and your use
+ * of NVML goes on. A child that was forked while NVML was running, or after CUDA started, gets
+ * CUCORE_ERROR_NO_DRIVER, so call cucore_shutdown before such a fork. */
 
 typedef struct cucore_system_versions {
     char driver[80]; /* "580.65.06" */
@@ -3060,7 +3473,10 @@ typedef struct cucore_system_process {
 } cucore_system_process;
 
 /* Lists the processes that have a CUDA context on the device. *count receives the number of all of
- * them, and the first `capacity` are filled in. With a capacity of 0, the array may be NULL. */
+ * them, and the first `capacity` are filled in. With a capacity of 0, the array may be NULL.
+ *
+ * In a container, NVML may hide processes. If it withholds the list, the result is
+ * CUCORE_ERROR_UNSUPPORTED. */
 CUDA_CORE_API cucore_status cucore_system_list_processes(int device,
                                                          cucore_system_process *processes,
                                                          size_t capacity, size_t *count);
@@ -3119,7 +3535,36 @@ CUDA_CORE_API cucore_status cucore_system_list_nvlinks(int device, cucore_system
  *   - work that names the same bytes as other work, with a write and with no order between them;
  *   - a write past either end of a buffer;
  *   - a view that is not row-major and dense, as a kernel's argument; a block with no grid.
- * New and freed memory is filled with NaNs, and after a fault the message names the launch. */
+ * New and freed memory is filled with NaNs, and after a fault the message names the launch.
+ *
+ * Types, and const, are known for source that this library compiles under validation, and from a
+ * C++ symbol, each up to a parameter pack. Otherwise floats, integers and stores are read from
+ * PTX. Pointers inside a struct are checked only for source and PTX, and not if the kernel picks
+ * them by an index. Where nothing is known, an argument that was given as a pointer is still
+ * checked, and counts as read. A freed pointer whose memory has gone to a new buffer is not
+ * seen. Set a pointer that the kernel does not use to NULL. Pass one that points outside its
+ * memory on purpose as a uintptr_t, which is taken on trust.
+ *
+ * Events, waits for a stream, the legacy stream's rules, a graph's edges, and any sync or
+ * successful query on the host all count as order. A capture is checked as it is made, and a
+ * graph at its first launch after a change. A bare pointer names only the byte that it points
+ * to, and two views with steps on several axes may be taken to meet when they only interleave.
+ * These are not compared: two wrappers of the same memory, work behind a wait for a value, and a
+ * node in a loop or a branch with one outside it. A buffer remembers at least its latest 256
+ * accesses that the host has not waited for. A place is the names and labels in a report.
+ *
+ * Guards of 509 bytes surround the buffers of the built-in resource and of device and pinned
+ * pools. There are none under a budget, max_size, ipc or no_cache, nor in a capture or a
+ * borrowed context. They are read when the host waits for a kernel that could write there, or
+ * else at the first sync after the release. That is done on a further stream, with a trip to the
+ * GPU for each buffer. A released buffer is freed at the next sync, or unchecked once an eighth
+ * of the device is waiting. Statistics include the guards.
+ *
+ * No stream is made to wait for another, and a release still does not wait. An allocation queues
+ * a fill, a programmatic launch no longer overlaps the one before, and source is compiled twice.
+ * The last million released objects are remembered, in up to 450 MB of host memory. After a
+ * fault, work that another library queued just before the launch that is named may be the real
+ * cause. */
 
 /* Gives how many such warnings this process has had so far, for a test to assert on. */
 CUDA_CORE_API size_t cucore_validation_count(void);
@@ -3136,7 +3581,18 @@ CUDA_CORE_API void cucore_stream_assume_after(cucore_stream *stream, cucore_stre
  *
  * With CUPTI, which is loaded if it is installed and no other tool has it, a profile has every
  * kernel and copy: other libraries' too, and those inside graphs. Without it, events time this
- * library's eager work and whole graphs. */
+ * library's eager work and whole graphs.
+ *
+ * CUPTI is found as NVRTC is, or by CUDA_CORE_CUPTI, which Windows needs. A path with no CUPTI
+ * chooses events. CUPTI slows launches down, and shows a graph's branches on streams of the
+ * driver's own. It hands its records over in batches of some hundred, so rows can lag while work
+ * is in flight.
+ *
+ * Memory is bounded, and each format says what was dropped. The table counts everything, under
+ * up to 16,384 names of up to 63 bytes. The timeline keeps the latest 250,000 pieces of work and
+ * 60,000 changes of memory. Zones nest 64 deep, and 16,384 timings can be in flight. Timings are
+ * made on demand, which waits for any thread that a full queue has blocked. With zones_only, the
+ * first 512 are made at the start. */
 
 typedef struct cucore_profile cucore_profile;
 
@@ -3186,7 +3642,9 @@ typedef struct cucore_memory_row {
 /* Lists a context's buffers, of every kind of memory, and its arrays by label, largest first.
  * Sub-buffers, and buffers and arrays that are empty or borrowed, are left out. *count gets the
  * number of all rows, of which `capacity` at most are written. It never waits for the GPU. What
- * other threads create or release during the call may be missing. */
+ * other threads create or release during the call may be missing.
+ *
+ * Each import of a tensor counts by itself. */
 CUDA_CORE_API cucore_status cucore_context_list_memory(cucore_context *context,
                                                        cucore_memory_row *rows, size_t capacity,
                                                        size_t *count);
@@ -3445,7 +3903,9 @@ static inline bool cucorei_view_is_padded(const cucore_view *view) {
  *
  * These need DLPack's own header, but not this library's implementation: they allocate nothing,
  * call nothing and set no last error. If you include dlpack.h after this header, include this
- * header again after it. */
+ * header again after it.
+ *
+ * A DLTensor cannot say that it is read-only or padded, so such views are refused. */
 
 #if defined(DLPACK_DLPACK_H_) && !defined(CUCOREI_DLTENSOR_CONVERTERS)
 #define CUCOREI_DLTENSOR_CONVERTERS
@@ -17955,7 +18415,7 @@ typedef enum cucorei_ipc_kind {
     CUCOREI_IPC_VIRTUAL_BUFFER
 } cucorei_ipc_kind;
 
-/* The contents of a cucore_ipc_descriptor. Other processes read this layout, which docs/sharing.md
+/* The contents of a cucore_ipc_descriptor. Other processes read this layout, which docs/formats.md
  * gives too. It has no padding. */
 typedef struct cucorei_ipc_fields {
     char magic[8];
@@ -31469,7 +31929,7 @@ CUCOREI_SHARED cucore_status cucorei_build_compile_nvvm(cucorei_build *build, cu
  * probe still matches.
  *
  * An entry consists of a header, four sections without padding, and a hash of all that comes before
- * the hash. docs/cache.md describes the same format. */
+ * the hash. docs/formats.md describes the same format. */
 
 #define CUCOREI_DISK_CACHE_MAGIC "cucoreCC"
 enum { CUCOREI_DISK_CACHE_VERSION = 1 };

@@ -1,6 +1,6 @@
 # Gives the dependency cuda_core to a parent project, and builds nothing. Tests and examples are
 # built by the Makefile.
-project('cuda_core', 'c', version: '0.1.0', license: 'MIT', meson_version: '>= 0.54')
+project('cuda_core', 'c', version: '0.2.0', license: 'MIT', meson_version: '>= 0.54')
 
 # The headers are laid out as when installed. On the include path, this folder would hide upstream's
 # dlpack/dlpack.h.

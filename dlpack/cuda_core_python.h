@@ -14,7 +14,11 @@
 
 /* ---- Errors and ownership ---- */
 
-/* Returns NULL with an exception for a failed call. One that is set already stays as it is. */
+/* Returns NULL with an exception for a failed call. One that is set already stays as it is.
+ *
+ * An invalid argument or a consumed tensor is a ValueError, CUCORE_ERROR_UNSUPPORTED is a
+ * BufferError, running out of memory is a MemoryError, and any other status is a RuntimeError.
+ * The refusal of a capsule is both a ValueError and a BufferError. */
 static inline PyObject *cucore_python_raise(cucore_status status);
 
 /* For any _from_handle, which then holds the object. The release takes the GIL, on any thread; once
@@ -37,7 +41,21 @@ static inline cucore_status cucore_python_get_protocols(PyObject *object,
  * to the object's table, which cannot do the following. The first refuses a PyTorch tensor whose
  * conjugation or negation is pending. It calls __dlpack__ instead of the exchange table if a
  * subclass overrides that method. It takes an array interface
- * whose data is a buffer object. The second finds __cuda_stream__ wherever getattr does. */
+ * whose data is a buffer object. The second finds __cuda_stream__ wherever getattr does.
+ *
+ * An import uses the first of __dlpack_c_exchange_api__, __dlpack__, __cuda_array_interface__
+ * and __array_interface__ that the object offers, and never tries a second. A __dlpack__ that
+ * does not take a keyword is called again with fewer, and the import makes up for each. Any
+ * other TypeError is final. The keywords go in this order:
+ *   - copy and dl_device. The library moves the data. A copy that was demanded is made on the
+ *     legacy stream, so it cannot be captured.
+ *   - max_version. The tensor is a legacy one. Setting legacy in the options saves the failed
+ *     call.
+ *   - stream. The data is taken to be ready on the legacy stream, and yours follows that.
+ *
+ * With CUCORE_COPY_ALWAYS, a negated PyTorch tensor is taken. A buffer object is held for as
+ * long as the import is, and an array that reaches outside it is refused. A DLPack tensor goes
+ * back through its producer's deleter, which must take the GIL itself. */
 static inline cucore_status cucore_python_view_from_object(PyObject *object,
                                                            const cucore_import_options *options,
                                                            cucore_view *view,
@@ -58,7 +76,10 @@ static inline PyObject *cucore_python_capsule_from_dlpack(cucore_dlpack *tensor)
  * Each is the body of the special method or property of its name. stream is where the data is being
  * produced, or NULL. They block as the cucore_view_to_* functions do, with the GIL released. */
 
-/* For METH_VARARGS | METH_KEYWORDS. */
+/* For METH_VARARGS | METH_KEYWORDS.
+ *
+ * It accepts a stream for host memory too, since a consumer that does not know the device may
+ * send one. */
 static inline PyObject *cucore_python_dlpack(const cucore_view *view, cucore_stream *stream,
                                              PyObject *args, PyObject *keywords);
 static inline PyObject *cucore_python_dlpack_device(const cucore_view *view);
@@ -86,7 +107,10 @@ typedef struct cucore_python_exchange {
  * must pass the same functions.
  *
  * The table makes the current stream follow a tensor's own, without blocking. For host and pinned
- * memory it waits instead. It allocates host and device memory. */
+ * memory it waits instead. It allocates host and device memory.
+ *
+ * Call this when the module starts. The legacy stream cannot join a capture, so set
+ * current_stream if your tensors are used in one. */
 static inline int cucore_python_offer_exchange(PyTypeObject *type,
                                                const cucore_python_exchange *exchange);
 

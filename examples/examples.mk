@@ -51,9 +51,6 @@ example_compile   = $(if $(if $($*_NEEDS),$(example_can_build),yes), \
     $(compile_object) $($*_FLAGS) $(SHARE_IMPLEMENTATION),$(example_leave_out))
 example_link      = if [ -f $< ]; then $(COMPILE) $^ -o $@ $($*_LIBS) $(LIBS); else rm -f $@; fi
 
-# saxpy.c, the README's program, counts on the implementation to include stdio.h.
-$(call objects,examples/saxpy.c): OBJECT_FLAGS := -include stdio.h
-
 $(call objects,examples/*.c): $(BUILD)/objects/examples/%.o: examples/%.c Makefile
 	@mkdir -p $(@D)
 	$(example_compile)
@@ -85,4 +82,9 @@ $(EMBEDDED)/linked.o: examples/embedded/linked.cu examples/embedded/linked.h
 	'$(NVCC)' -arch=compute_80 -code=sm_80,sm_90,compute_80 -c $< -o $@
 
 -include $(EMBEDDED)/kernels_fatbin.c.d
+
+# The lint needs the header that the tutorial's last step includes.
+example-flags: $(EMBEDDED)/stamp_fatbin.h
+$(EMBEDDED)/stamp_fatbin.h: examples/tutorial/stamp.cu packaging/cuda_core_embed_kernels
+	NVCC='$(NVCC)' sh packaging/cuda_core_embed_kernels --archs 80 -o $(EMBEDDED)/stamp_fatbin.c $<
 endif

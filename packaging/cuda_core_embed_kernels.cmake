@@ -4,7 +4,22 @@
 #
 # Builds each source into a fatbin, and adds that to the target as data for cucore_code_from_image.
 # For scale.cu, the target can include scale_fatbin.h, which declares scale_fatbin and
-# scale_fatbin_size. docs/shipping.md describes the keywords.
+# scale_fatbin_size. In those names, each byte that C does not allow becomes an underscore. A change
+# to the source, or to a header that it includes, rebuilds it.
+#
+#   ARCHS         as docs/shipping.md describes them
+#   NAME          for one source, a name in place of scale_fatbin
+#   INCLUDE_DIRS, DEFINES, NVCC_FLAGS
+#                 for the kernels, which do not inherit the target's; they take generator expressions
+#   COMPRESS      lets nvcc compress the fatbin
+#
+# nvcc is CUDA_CORE_NVCC, or else the first in a toolkit that the project uses already, under
+# CUDA_HOME or CUDA_PATH, on the PATH, and in /usr/local/cuda. CMAKE_CUDA_HOST_COMPILER chooses its
+# host compiler.
+#
+# Paths may have spaces and accents. nvcc cannot take one with $, ` or " in it, nor an include folder
+# with ', so those are refused. It splits a flag's value at commas, so in NVCC_FLAGS put a backslash
+# before each. With CMake 3.25 and Ninja, a # in a header's path makes its kernel rebuild every time.
 #
 # The script cuda_core_embed_kernels does the same for make. It is not used here, since Windows has
 # no shell to run it. Names that start with _cuda_core are private.

@@ -7,7 +7,7 @@
 /* ---- The version, the linkage and the object types ---- */
 
 #define CUCORE_VERSION_MAJOR 0
-#define CUCORE_VERSION_MINOR 1
+#define CUCORE_VERSION_MINOR 2
 #define CUCORE_VERSION_PATCH 0
 
 /* For version 1.2.3, CUCORE_VERSION is 10203, which #if can compare, and CUCORE_VERSION_STRING is

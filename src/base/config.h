@@ -10,7 +10,10 @@ typedef enum cucore_log_level {
 } cucore_log_level;
 
 /* The hooks may be called on several threads at once. Apart from on_shortage, they must not call
- * this library back (cucore_status_name aside). */
+ * this library back (cucore_status_name aside).
+ *
+ * log and find_driver_symbol run with none of the library's locks held. With manual_collect, the
+ * calls that empty the blocking queue still finish all that has no callback. */
 typedef struct cucore_config {
     void *user; /* passed to each hook */
     /* Gets every failure. Without it, those that no status can carry go to stderr. */
@@ -51,5 +54,16 @@ CUDA_CORE_API cucore_status cucore_init(const cucore_config *config);
 
 /* This is optional, and no other thread may be in the library. It waits for deferred work, and for
  * each context in which its frees are pending. It frees the library's own memory. It logs and
- * counts the objects that are still held, and leaves them alone. */
+ * counts the objects that are still held, and leaves them alone.
+ *
+ * That wait is a cucore_context_sync, so it breaks a capture that someone else has open in the
+ * context. A cucore_context_sync after the release of your last buffer, and before that of its
+ * stream, leaves no frees pending.
+ *
+ * If you use OpenGL, call this on the GL thread with its context still current, unless a
+ * cucore_context_sync there has finished every release. Elsewhere, a queued unmapping or
+ * unregistration fails and is logged.
+ *
+ * On Windows, each environment value that the library has read is kept until exit, outside the
+ * allocation hooks. */
 CUDA_CORE_API size_t cucore_shutdown(void);

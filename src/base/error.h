@@ -28,14 +28,19 @@ typedef struct cucore_error {
 } cucore_error;
 
 /* Returns this thread's latest failure, which stays valid until the thread's next failure. Neither
- * the result nor its strings are ever NULL. */
+ * the result nor its strings are ever NULL.
+ *
+ * A message has at most 2,047 bytes. From driver 12.9 on, one about a failed driver call ends
+ * with the reason from the driver's log, if that has one. */
 CUDA_CORE_API const cucore_error *cucore_last_error(void);
 
 /* Returns the name of a status, such as "CUCORE_ERROR_COMPILE". */
 CUDA_CORE_API const char *cucore_status_name(cucore_status status);
 
 /* Lets a callback report a failure: copies the message into this thread's error, and returns
- * status. */
+ * status.
+ *
+ * The library passes a status from one of your callbacks on unchanged. */
 CUDA_CORE_API cucore_status cucore_fail(cucore_status status, const char *message);
 
 /* Evaluates a call once. If it fails, prints the file, the line and the message, and exits the

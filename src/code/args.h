@@ -100,7 +100,17 @@ struct cucore_view;
  * refused in someone else's capture, and needs driver 12.2 in a graph.
  *
  * Its value is any one argument, such as CUCORE_ARG(7) or CUCORE_ARG(buffer), and is copied. The
- * input holds the memory behind its value, and each graph holds what it was last launched with. */
+ * input holds the memory behind its value, and each graph holds what it was last launched with.
+ *
+ * A value has at most 32,764 bytes. A replaced buffer goes after the graph's next launch, once
+ * the launches that used it have finished. During a captured launch with an input, no other
+ * thread may add work to that stream.
+ *
+ * A graph's launch takes time for each input, and for each node whose input has changed. A node
+ * in a child costs the whole child. After an update in place, the first launch with a new value
+ * updates the whole executable, and the second instantiates it anew, unless you have asked for
+ * the executable. That executable has the values of the graph's latest launch or of
+ * cucore_graph_get_executable, and the graph from cucore_graph_handle may have older ones. */
 CUDA_CORE_API cucore_status cucore_input_create(cucore_arg value, cucore_input **input);
 
 /* Gives an input a new value of the same size; only validation checks its type. This does

@@ -8,7 +8,7 @@
  * probe still matches.
  *
  * An entry consists of a header, four sections without padding, and a hash of all that comes before
- * the hash. docs/cache.md describes the same format. */
+ * the hash. docs/formats.md describes the same format. */
 
 #define CUCOREI_DISK_CACHE_MAGIC "cucoreCC"
 enum { CUCOREI_DISK_CACHE_VERSION = 1 };

@@ -21,7 +21,12 @@ typedef struct cucore_code_options {
 
 /* Creates code from a copy of the bytes, after checking the lengths inside the image against size.
  * PTX needs no terminator. This does not call the driver. If the code has been loaded by the time
- * it is released, a later call that may block unloads it. */
+ * it is released, a later call that may block unloads it.
+ *
+ * The section tables and symbols of a cubin or a fatbin are checked too. Damage that leaves
+ * those consistent can still crash the linker, and what a fatbin has compressed cannot be
+ * checked. LTO-IR, objects, libraries and relocatable cubins load only once they are linked. PTX
+ * loads unless it is newer than the driver. */
 CUDA_CORE_API cucore_status cucore_code_from_bytes(cucore_code_kind kind, const void *bytes,
                                                    size_t size, const cucore_code_options *options,
                                                    cucore_code **code);

@@ -6,7 +6,10 @@
 /* Finds a kernel by its extern "C" name, its mangled name, or one of the code's name expressions.
  * With a driver for CUDA 12.4 or later, the name of a C++ kernel will do too, such as "step" or
  * "physics::step", if only one kernel has it. The kernel works in every context, and keeps the code
- * alive. This loads the code, so it can block. */
+ * alive. This loads the code, so it can block.
+ *
+ * If there is no such kernel, the result is CUCORE_ERROR_NOT_FOUND, and the message lists the
+ * candidates. */
 CUDA_CORE_API cucore_status cucore_kernel_from_code(cucore_code *code, const char *name,
                                                     cucore_kernel **kernel);
 

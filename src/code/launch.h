@@ -61,7 +61,16 @@ CUCOREI_API_INLINE cucore_launch_config cucore_cover(size_t threads) {
 
 /* Queues a kernel on a stream. With a driver for CUDA 12.4 or later, the number and sizes of the
  * arguments are checked against the kernel. This blocks only on the code's first use in a context.
- * It can be captured, and the graph then keeps the kernel and the arguments' memory alive. */
+ * It can be captured, and the graph then keeps the kernel and the arguments' memory alive.
+ *
+ * With a grid, a block of 0 is one thread. A cluster needs sm_90, and must divide the grid. A
+ * grid, a block or shared memory past its limit is refused, and so is a cooperative grid that
+ * does not fit.
+ *
+ * A kernel may require one size of block, through __block_size__ or .reqntid. cucore_cover, a
+ * block of 0 or 1, and the occupancy functions all take that size, and any other is refused. The
+ * library reads it from the image, so give the block yourself for a kernel that was wrapped from
+ * a handle or is compressed in a fatbin. */
 CUDA_CORE_API cucore_status cucore_launch(cucore_stream *stream, cucore_kernel *kernel,
                                           cucore_launch_config config, cucore_args args);
 

@@ -23,12 +23,23 @@ CUDA_CORE_API cucore_status cucore_stream_create(cucore_context *context,
  * handle's own, or for a default stream the current one, in a new wrapper
  * with the built-in resource. A NULL handle is the legacy default
  * stream. A borrowed handle that is the home of any memory must last until this wrapper and that
- * memory have gone, or until cucore_stream_detach. Does not block; allowed during a capture. */
+ * memory have gone, or until cucore_stream_detach. Does not block; allowed during a capture.
+ *
+ * Pass your context object if you have called cucore_context_set_mr on it, since a new wrapper
+ * knows nothing of that. On drivers 12.5 to 12.9, a green context's stream needs its context
+ * too.
+ *
+ * The per-thread stream differs on each thread, so work there never counts as being on a
+ * buffer's home stream. */
 CUDA_CORE_API cucore_status cucore_stream_from_handle(cucore_context *context,
                                                       struct CUstream_st *handle,
                                                       cucore_ownership ownership,
                                                       cucore_stream **stream);
 
+/* Gives the driver's handle. From then on, a release normally makes no driver call on the
+ * stream, since the library cannot tell who is blocked there: see docs/waiting.md. Other
+ * threads' calls then take back its idle memory only if they trim, set a limit, run out of
+ * memory, or wait for the context or for an event of this stream. */
 CUDA_CORE_API struct CUstream_st *cucore_stream_handle(const cucore_stream *stream);
 CUDA_CORE_API cucore_context *cucore_stream_context(const cucore_stream *stream);
 CUDA_CORE_API cucore_status cucore_stream_get_priority(cucore_stream *stream, int *priority);

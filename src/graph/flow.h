@@ -13,7 +13,17 @@
  * In a capture they call each body once, and add a conditional node. That needs driver 12.3,
  * or 12.8 for an else, and a context's first one can block. The stream must be the one on which
  * cucore_stream_begin_capture was called, and must have waited for every stream that has joined it.
- * Anything else is CUCORE_ERROR_UNSUPPORTED, and leaves the capture valid. */
+ * Anything else is CUCORE_ERROR_UNSUPPORTED, and leaves the capture valid.
+ *
+ * In a capture, each turn costs one tiny kernel. The streams that have joined the capture, and
+ * the events that it has recorded, move with it into each body and out again. Each then comes
+ * after all the work so far, and the end of a body waits for them. That is not so for the
+ * per-thread stream, or for forks and events that are made through the driver. Each loop makes
+ * the driver go through the graph so far, so a capture with thousands is slow to make.
+ *
+ * If a body fails, the graph skips the whole loop or branch. If an else fails, or a body breaks
+ * the capture, cucore_stream_end_capture fails too. If a body gets a kind of node that it may
+ * not have, the call fails, and the graph cannot be launched. */
 
 typedef cucore_status (*cucore_body_function)(cucore_stream *stream, void *user);
 

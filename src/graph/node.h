@@ -53,19 +53,35 @@ typedef struct cucore_node_options {
     unsigned bodies; /* How many bodies a conditional node has. 0 means one. */
 } cucore_node_options;
 
-/* Adds a node to a graph or a body, and gives its handle unless node is NULL. */
+/* Adds a node to a graph or a body, and gives its handle unless node is NULL.
+ *
+ * A programmatic launch can only be captured, and an edge that you add is always an ordinary
+ * one. A graph's tables double as it grows, which with a million nodes costs a few calls some
+ * tens of milliseconds. */
 CUDA_CORE_API cucore_status cucore_graph_add_node(cucore_graph *graph,
                                                   const cucore_node_options *options,
                                                   cucore_node **node);
 
 /* Replaces the fields of a kernel, copy, fill, call, event or child node. Its kind and its
  * dependencies stay as they are, so config.programmatic changes nothing. If the node was captured,
- * the objects that it used before are held until the graph is updated or released. */
+ * the objects that it used before are held until the graph is updated or released.
+ *
+ * Leave after and stream unset. Behind a programmatic edge, the new kernel must wait with
+ * cudaGridDependencySynchronize as the old one did. If the driver refuses a change to a kernel
+ * node that was captured or has launch attributes, the graph is lost, and can only be released.
+ *
+ * The time does not grow with the graph, beyond what the driver needs. That is not so for a node
+ * in a body, a kernel node with launch attributes, the first change to a captured node, or a
+ * change that the driver cannot make in place. Nor is it so once the executable has been updated
+ * in place to another definition. */
 CUDA_CORE_API cucore_status cucore_graph_set_node(cucore_graph *graph, cucore_node *node,
                                                   const cucore_node_options *options);
 
 /* Enables or disables a kernel, copy or fill node that is not in a body. In a copy of the graph,
- * every node starts out enabled. */
+ * every node starts out enabled.
+ *
+ * Disabling a node, or making it cooperative, turns its programmatic edges into ordinary ones
+ * for good. That is a precaution, since a mix of such edits can fault a GPU with driver 580. */
 CUDA_CORE_API cucore_status cucore_graph_enable_node(cucore_graph *graph, cucore_node *node,
                                                      bool enabled);
 
@@ -116,11 +132,20 @@ CUDA_CORE_API cucore_status cucore_graph_get_allocation(cucore_graph *graph, cuc
                                                         cucore_span *span);
 
 /* Creates a condition for one conditional node of this graph. Each launch starts it at `initial`. A
- * kernel takes it as a cudaGraphConditionalHandle, and sets it with cudaGraphSetConditional. */
+ * kernel takes it as a cudaGraphConditionalHandle, and sets it with cudaGraphSetConditional.
+ *
+ * That needs no linking, but NVRTC needs its declaration: write it out as
+ * examples/graph_conditional.c does. Add the conditional node after that kernel. An if runs body
+ * 0 unless the condition is 0, a while repeats its body until that sets it to 0, and a switch
+ * runs the body of that index, or none. */
 CUDA_CORE_API cucore_status cucore_graph_add_condition(cucore_graph *graph, unsigned initial,
                                                        uint64_t *condition);
 
 /* Gives a reference to a body of a conditional node, which you fill by adding nodes or by capture.
- * A body holds the whole graph, and is launched only as part of that. */
+ * A body holds the whole graph, and is launched only as part of that.
+ *
+ * A body may have kernel, copy, fill, empty, child and conditional nodes, and adding any other
+ * is refused. If a capture makes one, its end logs a warning and the launch fails. A call or an
+ * event node can then be removed, but with a memory node the graph must be built anew. */
 CUDA_CORE_API cucore_status cucore_graph_from_body(cucore_graph *graph, cucore_node *node,
                                                    unsigned index, cucore_graph **body);

@@ -24,7 +24,9 @@ CUDA_CORE_API cucore_status cucore_device_find_by_gl_context(int *device);
  *
  * Registering waits for the kernels that are running in the context, and so does unregistering.
  * After the release, call cucore_context_sync on the GL thread before you delete the GL object or
- * its context. */
+ * its context.
+ *
+ * The driver may accept a target that is not the texture's. */
 CUDA_CORE_API cucore_status cucore_graphics_from_gl_buffer(cucore_context *context, unsigned name,
                                                            const cucore_graphics_options *options,
                                                            cucore_graphics **graphics);

@@ -27,6 +27,7 @@ typedef struct cucore_texture_options {
     float border[4];
 } cucore_texture_options;
 
+/* Creates a texture over any array. Sampling several levels needs normalized_coordinates. */
 CUDA_CORE_API cucore_status cucore_texture_from_array(cucore_array *array,
                                                       const cucore_texture_options *options,
                                                       cucore_texture **texture);
@@ -44,7 +45,9 @@ typedef struct cucore_surface_options {
     const char *label;
 } cucore_surface_options;
 
-/* Creates a surface over level 0 of an array whose shape has `surface` set. */
+/* Creates a surface over level 0 of an array whose shape has `surface` set.
+ *
+ * In surf2Dwrite and its kin, x counts bytes. */
 CUDA_CORE_API cucore_status cucore_surface_from_array(cucore_array *array,
                                                       const cucore_surface_options *options,
                                                       cucore_surface **surface);

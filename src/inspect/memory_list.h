@@ -13,7 +13,9 @@ typedef struct cucore_memory_row {
 /* Lists a context's buffers, of every kind of memory, and its arrays by label, largest first.
  * Sub-buffers, and buffers and arrays that are empty or borrowed, are left out. *count gets the
  * number of all rows, of which `capacity` at most are written. It never waits for the GPU. What
- * other threads create or release during the call may be missing. */
+ * other threads create or release during the call may be missing.
+ *
+ * Each import of a tensor counts by itself. */
 CUDA_CORE_API cucore_status cucore_context_list_memory(cucore_context *context,
                                                        cucore_memory_row *rows, size_t capacity,
                                                        size_t *count);

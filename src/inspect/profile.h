@@ -8,7 +8,18 @@
  *
  * With CUPTI, which is loaded if it is installed and no other tool has it, a profile has every
  * kernel and copy: other libraries' too, and those inside graphs. Without it, events time this
- * library's eager work and whole graphs. */
+ * library's eager work and whole graphs.
+ *
+ * CUPTI is found as NVRTC is, or by CUDA_CORE_CUPTI, which Windows needs. A path with no CUPTI
+ * chooses events. CUPTI slows launches down, and shows a graph's branches on streams of the
+ * driver's own. It hands its records over in batches of some hundred, so rows can lag while work
+ * is in flight.
+ *
+ * Memory is bounded, and each format says what was dropped. The table counts everything, under
+ * up to 16,384 names of up to 63 bytes. The timeline keeps the latest 250,000 pieces of work and
+ * 60,000 changes of memory. Zones nest 64 deep, and 16,384 timings can be in flight. Timings are
+ * made on demand, which waits for any thread that a full queue has blocked. With zones_only, the
+ * first 512 are made at the start. */
 
 typedef struct cucore_profile cucore_profile;
 

@@ -75,13 +75,20 @@ CUDA_CORE_API cucore_status cucore_buffer_set_stream(cucore_buffer *buffer, cuco
  *
  * On another stream than the home, the released buffer may wait for the next call on that stream
  * (on the per-thread stream, that of the same thread), for its last release or for
- * cucore_context_sync. A borrowed handle must last until that release or cucore_stream_detach. */
+ * cucore_context_sync. A borrowed handle must last until that release or cucore_stream_detach.
+ *
+ * Only something that is no buffer gives NULL. */
 CUDA_CORE_API void *cucore_use(cucore_stream *stream, cucore_buffer *buffer);
 
 /* Says that work queued on stream so far, by other means than this library, uses the buffer. That
  * cannot order the work after the buffer's allocation, so prefer cucore_use. Later work there does
  * come after the allocation. The call does not block. During a capture, the graph holds the buffer.
- */
+ *
+ * Unless the stream is the buffer's home or has waited for that, the memory's former owner can
+ * overwrite what the marked work wrote. So if a buffer's first mark on a stream comes while its
+ * allocation is pending, the log gets a warning, even if you have made the stream wait. It comes
+ * at once if the stream is busy, and otherwise at its next sync unless a second mark has
+ * followed. Only a stream's first 64 such marks are checked, and it gets one warning. */
 CUDA_CORE_API cucore_status cucore_buffer_mark_used(cucore_buffer *buffer, cucore_stream *stream);
 
 /* Does the same for any object that work can name: a buffer, an array, a texture, a surface, a

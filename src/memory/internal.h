@@ -1583,7 +1583,7 @@ typedef enum cucorei_ipc_kind {
     CUCOREI_IPC_VIRTUAL_BUFFER
 } cucorei_ipc_kind;
 
-/* The contents of a cucore_ipc_descriptor. Other processes read this layout, which docs/sharing.md
+/* The contents of a cucore_ipc_descriptor. Other processes read this layout, which docs/formats.md
  * gives too. It has no padding. */
 typedef struct cucorei_ipc_fields {
     char magic[8];

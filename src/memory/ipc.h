@@ -7,7 +7,15 @@
  *
  * The exporter must keep what it exported until every importer has released its import and, for
  * plain memory, called cucore_context_sync. Nothing here orders work: use a shared event, or
- * synchronise first. */
+ * synchronise first.
+ *
+ * An import cannot be exported again. These are the errors:
+ *   - CUCORE_ERROR_INVALID_ARGUMENT: a descriptor that is short, damaged or of another kind of
+ *     object; a range beyond the allocation; a file descriptor of the wrong kind.
+ *   - CUCORE_ERROR_UNSUPPORTED: a newer format; a descriptor from another machine, or of this
+ *     process's own buffer or event; something that cannot be exported.
+ *   - CUCORE_ERROR_NOT_FOUND: a pool that has not been imported; an exporter that has ended,
+ *     which is checked only at import and within one PID namespace; a closed socket. */
 
 #define CUCORE_IPC_SIZE 192
 
@@ -55,7 +63,11 @@ CUDA_CORE_API cucore_status cucore_mr_to_ipc(cucore_mr *mr, cucore_ipc_descripto
 
 /* Imports a pool as an owned resource, so that its buffers can be imported. The resource cannot
  * allocate. If the process has that pool already, this gives another reference to it. The caller
- * keeps fd, and may close it at once. */
+ * keeps fd, and may close it at once.
+ *
+ * Only the exporter reads the pool's statistics or trims it. A pinned pool stays with the driver
+ * until the process ends, and so may the memory that was imported from it. Importing it again
+ * costs nothing more, for up to 256 pools. */
 CUDA_CORE_API cucore_status cucore_mr_from_ipc(cucore_context *context, const void *descriptor,
                                                size_t size, int fd, cucore_mr **mr);
 

@@ -18,14 +18,25 @@ typedef struct cucore_mr_pool_options {
 /* Creates a pool, which holds the context. Device memory is allocated and freed in stream order.
  * The other kinds are ready on return, and are freed once the work that uses them has finished.
  * Creating a pool blocks no more than cucore_stream_create does, and allocating from it blocks only
- * after running out of memory. */
+ * after running out of memory.
+ *
+ * A pinned pool does take time to grow, about half a millisecond for each MiB. It has a heap,
+ * unless it has max_size or ipc. A created pool of device memory has none. A managed pool can
+ * have neither max_size nor ipc.
+ *
+ * A released pool keeps its memory until it can be trimmed to nothing, or a cucore_context_sync
+ * has followed the last of its frees. So does the built-in pool of a borrowed or a green
+ * context. The driver does not trim a pool with ipc, so sync after releasing its last buffer and
+ * before releasing the context. Otherwise it stays until cucore_shutdown, or for good if the
+ * context was borrowed. Frees that you queue on the pool's handle yourself are not seen, so wait
+ * for them before releasing it. */
 CUDA_CORE_API cucore_status cucore_mr_create_pool(cucore_context *context,
                                                   const cucore_mr_pool_options *options,
                                                   cucore_mr **mr);
 
 typedef struct cucore_mr_handle_options {
     const char *label;
-    /* The kind of memory in the pool, which the driver does not tell. Zero means device memory. */
+    /* The kind of memory in the pool, which most drivers do not tell. Zero means device memory. */
     cucore_memory_kind kind;
 } cucore_mr_handle_options;
 
@@ -67,12 +78,26 @@ CUDA_CORE_API cucore_status cucore_mr_get_stats(cucore_mr *mr, cucore_mr_stats *
  * This one sets how much freed memory is kept for reuse past a synchronisation. The default is a
  * sixteenth of the device's memory, and 2 GiB at most. A heap exceeds the default for a peak that
  * recurs, but not a limit that you set. What is free beside a live buffer in its segment does not
- * count. Here, 0 means to keep nothing. */
+ * count. Here, 0 means to keep nothing.
+ *
+ * Under a limit that you set, one block stays if it is within seven eighths of the limit, and
+ * buffers share segments only up to an eighth of it. A stream whose handle others have can
+ * exceed it until the next call that names that stream. This also sets the pool's release
+ * threshold. */
 CUDA_CORE_API cucore_status cucore_mr_set_idle_limit(cucore_mr *mr, size_t bytes);
 
 /* Sets the most that may be handed out at a time; 0 means no budget. Past it, allocating fails at
  * once, unless pending frees would make room: then it waits for those alone, and smaller
- * allocations that would starve it must wait too. What is in use stays, even if it is more. */
+ * allocations that would starve it must wait too. What is in use stays, even if it is more.
+ *
+ * Released memory counts until its work is over, unless its own stream can reuse it. All that a
+ * released graph holds counts as pending while it runs. A budget limits neither what stays
+ * mapped nor arrays.
+ *
+ * An allocation at a budget or at max_size runs deferred releases, and so can wait as
+ * cucore_collect can. Inside a callback, such as a custom resource's allocate, it runs none and
+ * fails at once. Smaller allocations give way to a large one for as long as that has waited, and
+ * then have as long again to themselves. */
 CUDA_CORE_API cucore_status cucore_mr_set_budget(cucore_mr *mr, size_t bytes);
 
 /* Gives back all idle memory, except that whose free is still pending on a stream. A heap keeps

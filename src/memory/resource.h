@@ -63,7 +63,16 @@ CUDA_CORE_API cucore_mr *cucore_mr_host(void);
 
 /* Lends the context's default resource, or gives NULL with the error set if that could not be made.
  * Unless it was replaced, the default is the built-in resource. That gives device memory from a
- * private pool, through a heap, and retaining it retains the context. */
+ * private pool, through a heap, and retaining it retains the context.
+ *
+ * The heap rounds sizes up to 256 bytes. A buffer of 1 MiB or more is cut only from a segment of
+ * up to 128 MiB, or of under eight times its size. All streams share about 32 idle segments, and
+ * more once a peak recurs. Beyond that they take segments from each other, which costs up to 1
+ * ms a call with 4,000 streams that have allocated.
+ *
+ * Blocks come straight from the pool, at the driver's speed, during a capture, on the per-thread
+ * stream, and in a context that is neither a primary one nor owned by the library. The process's
+ * default pool is left alone. */
 CUDA_CORE_API cucore_mr *cucore_context_mr(cucore_context *context);
 
 /* Replaces the default resource of this context object and its streams, and holds mr. NULL brings
@@ -77,7 +86,9 @@ CUDA_CORE_API cucore_status cucore_context_get_memory(cucore_context *context, s
                                                       size_t *total);
 
 /* Creates a resource from the program's own callbacks. If it succeeds, it takes over options->self.
- * It does not touch the driver. */
+ * It does not touch the driver.
+ *
+ * After its allocate has run out of memory, it is not called again for the library's own retry. */
 CUDA_CORE_API cucore_status cucore_mr_create_custom(const cucore_mr_custom_options *options,
                                                     cucore_mr **mr);
 

@@ -32,7 +32,10 @@ typedef struct cucore_sm_split_options {
 /* Splits a set into at most `capacity` equal parts that do not overlap, each with at least min_sms
  * SMs. The device rounds the size up, so fewer parts may fit than you expect. With a capacity of 0,
  * this only counts how many would fit. rest receives the SMs that are left over, and may be
- * NULL. */
+ * NULL.
+ *
+ * On an H100 with 132 SMs, two parts of 20 get 24 each and leave 84. For contexts of unequal
+ * sizes, split into small parts, and give each context several of them. */
 CUDA_CORE_API cucore_status cucore_sm_set_split(const cucore_sm_set *sms, unsigned min_sms,
                                                 const cucore_sm_split_options *options,
                                                 cucore_sm_set *parts, size_t capacity,

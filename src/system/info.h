@@ -6,7 +6,16 @@
  * These functions use NVML, which comes with the driver and is loaded on first use. Without it they
  * fail with CUCORE_ERROR_NO_DRIVER. A device is identified by its CUDA ordinal, whatever number
  * nvidia-smi gives it. For a MIG instance, the memory and the processes are the instance's own, and
- * all other figures are those of the whole GPU. */
+ * all other figures are those of the whole GPU.
+ *
+ * So CUDA_VISIBLE_DEVICES applies, and a GPU that CUDA does not see cannot be asked about. One
+ * that has fallen off the bus gives CUCORE_ERROR_DEVICE_LOST, with the nvmlReturn_t as the
+ * native code.
+ *
+ * CUDA_CORE_NVML in the environment names another file for NVML. A container has it with the
+ * "utility" driver capability. cucore_shutdown undoes the library's own nvmlInit, and your use
+ * of NVML goes on. A child that was forked while NVML was running, or after CUDA started, gets
+ * CUCORE_ERROR_NO_DRIVER, so call cucore_shutdown before such a fork. */
 
 typedef struct cucore_system_versions {
     char driver[80]; /* "580.65.06" */
@@ -40,7 +49,10 @@ typedef struct cucore_system_process {
 } cucore_system_process;
 
 /* Lists the processes that have a CUDA context on the device. *count receives the number of all of
- * them, and the first `capacity` are filled in. With a capacity of 0, the array may be NULL. */
+ * them, and the first `capacity` are filled in. With a capacity of 0, the array may be NULL.
+ *
+ * In a container, NVML may hide processes. If it withholds the list, the result is
+ * CUCORE_ERROR_UNSUPPORTED. */
 CUDA_CORE_API cucore_status cucore_system_list_processes(int device,
                                                          cucore_system_process *processes,
                                                          size_t capacity, size_t *count);

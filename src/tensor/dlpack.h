@@ -41,7 +41,17 @@ typedef struct cucore_dlpack_request {
  * this call waits. Can be captured if the consumer's stream is in the capture.
  *
  * The data is copied, on stream, if it is wanted at another location, or if a legacy tensor is
- * wanted of a read-only or padded view, which such a tensor cannot express. */
+ * wanted of a read-only or padded view, which such a tensor cannot express.
+ *
+ * With CUCORE_COPY_NEVER, those cases are CUCORE_ERROR_UNSUPPORTED. Pinned memory serves as host
+ * memory with no copy, and managed memory as host or device memory. A copy is row-major, packed
+ * and writable, and has the flag that says so.
+ *
+ * The tensor says version 1.4, has strides, has its offset folded into data, and has NULL data
+ * if it is empty. In a capture, the consumer's stream joins that. The legacy stream and the host
+ * cannot, so those requests are refused, and the capture stays valid. The numbers of the default
+ * streams mean those of the primary context of the memory's device, and also those of stream's
+ * context if that is another one there. */
 CUDA_CORE_API cucore_status cucore_view_to_dlpack(const cucore_view *view, cucore_stream *stream,
                                                   const cucore_dlpack_request *request,
                                                   cucore_dlpack *tensor);
@@ -49,7 +59,12 @@ CUDA_CORE_API cucore_status cucore_view_to_dlpack(const cucore_view *view, cucor
 /* Imports a tensor, and always takes it over, on failure too. *buffer holds the tensor, and covers
  * the bytes from the lowest to the highest that the view reaches. view->buffer is the same buffer.
  * The deleter runs once the buffer is released and the work that uses it has finished. This orders
- * no stream, does not block, and loads no driver. */
+ * no stream, does not block, and loads no driver.
+ *
+ * Other device types and major versions are CUCORE_ERROR_UNSUPPORTED. What frameworks really
+ * send is taken: any data for an empty tensor, NULL shape and strides at rank 0, and CuPy's
+ * negative strides, which it divides as if they were unsigned. PyTorch's fp4 is
+ * float4_e2m1fn_x2. */
 CUDA_CORE_API cucore_status cucore_view_from_dlpack(cucore_dlpack *tensor,
                                                     const cucore_buffer_options *options,
                                                     cucore_view *view, cucore_buffer **buffer);

@@ -5,7 +5,9 @@
  *
  * These need DLPack's own header, but not this library's implementation: they allocate nothing,
  * call nothing and set no last error. If you include dlpack.h after this header, include this
- * header again after it. */
+ * header again after it.
+ *
+ * A DLTensor cannot say that it is read-only or padded, so such views are refused. */
 
 #if defined(DLPACK_DLPACK_H_) && !defined(CUCOREI_DLTENSOR_CONVERTERS)
 #define CUCOREI_DLTENSOR_CONVERTERS

@@ -3,7 +3,11 @@
 
 /* ---- Array interfaces ---- */
 
-/* The fields of Python's __cuda_array_interface__ and __array_interface__. */
+/* The fields of Python's __cuda_array_interface__ and __array_interface__.
+ *
+ * They carry only bool, integers and floats of up to 8 bytes, complex64 and complex128.
+ * Big-endian data, and strides that the item size does not divide, are refused. A version above
+ * 3 is read as version 3. */
 typedef struct cucore_array_interface {
     int version;
     void *data;
@@ -77,7 +81,13 @@ CUDA_CORE_API cucore_status cucore_stream_from_object(cucore_context *context, v
  * CUCORE_COPY_ALWAYS or legacy), dlpack, the CUDA array interface, the array interface. If that one
  * fails, no other is tried. The caller must release *buffer, which holds the tensor or the object.
  * The options' stream is ordered after the producer's without blocking. Only a copy can block. Can
- * be captured. */
+ * be captured.
+ *
+ * If the producer does not copy or move the data as the options ask, the library does. A
+ * producer of host memory is asked for no location and no stream, and none is asked to move data
+ * to pinned memory. One with no dlpack_device is sent a stream only if the options name one.
+ * Managed memory that is wanted on the host may be given in place with only the stream ordered,
+ * so wait for that before reading it. */
 CUDA_CORE_API cucore_status cucore_view_from_object(void *self, const cucore_protocols *protocols,
                                                     const cucore_import_options *options,
                                                     cucore_view *view, cucore_buffer **buffer);

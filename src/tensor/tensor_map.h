@@ -8,7 +8,21 @@
  * its context and the view's buffer, which outlives that launch. None of these functions blocks.
  *
  * Every array here is in the view's order of axes, and the last axis must be dense. In a kernel,
- * coordinates go the other way round. */
+ * coordinates go the other way round.
+ *
+ * The memory must not be ordinary host memory. Extents are 1 to 2^32, and strides are not
+ * negative and below 2^40 bytes. A dtype that TMA lacks moves as unsigned integers. A box must
+ * fit in a block's shared memory. Further rules come with the options:
+ *   - With no interleave, the last axis has no step, and a row of the box, or an im2col pixel,
+ *     is no wider than the swizzle.
+ *   - An interleave needs rank 3 or more. One of 32 needs CUCORE_SWIZZLE_32, and multiples of 32
+ *     bytes for the address and the strides.
+ *   - Padded elements, which are those of 6 bits or with pad_4_bit, need those multiples too,
+ *     rows of 128, a last extent that is a multiple of 128, and no swizzle below 128.
+ *   - nan_fill needs floats of 16 bits or more.
+ *   - The corners of im2col have 16, 8 or 5 signed bits, for rank 3, 4 or 5.
+ *
+ * What needs sm_100 also needs driver 12.8. */
 
 #define CUCORE_TENSOR_MAP_MAX_DIMS 5
 #define CUCORE_TENSOR_MAP_SIZE 128

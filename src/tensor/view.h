@@ -8,7 +8,10 @@
 
 #define CUCORE_MAX_DIMS 64
 
-/* A strided array, passed by value. A view does not keep its memory alive: keep the buffer. */
+/* A strided array, passed by value. A view does not keep its memory alive: keep the buffer.
+ *
+ * Strides may be negative or zero. Elements that are not whole bytes are packed, lowest bit
+ * first, unless padded is set, and a slice of those must start at a byte. */
 typedef struct cucore_view {
     void *data;            /* the element at index 0, 0, ... */
     cucore_buffer *buffer; /* kept alive while work uses the view; NULL: borrowed memory */
@@ -85,14 +88,26 @@ CUDA_CORE_API cucore_status cucore_view_check(const cucore_view *view,
 /* Copies between any two layouts of one dtype and shape, which may overlap. The rules for the
  * stream, blocking and capture are those of cucore_copy. This header carries the kernels, so NVRTC
  * is not needed, but the first use of each in a context loads it, which can block. A pitched copy
- * to or from the host needs none, if its rows have 256 bytes or more and ascend on both sides. */
+ * to or from the host needs none, if its rows have 256 bytes or more and ascend on both sides.
+ *
+ * The kernels write only the target's elements. They may read the gaps between the source's, but
+ * nothing outside its span. If a target's elements overlap each other, which value lands there
+ * is not defined. Overlapping views, and most layouts of ordinary memory, go through a dense
+ * scratch array. From 512 KiB on, ordinary memory is staged without its gaps and rearranged on
+ * the GPU, except under a budget or a replaced default resource. */
 CUDA_CORE_API cucore_status cucore_view_copy(cucore_stream *stream, const cucore_view *target,
                                              const cucore_view *source);
 
 /* Does the same between bool, the integers of 8 to 64 bits, float16 to float64, bfloat16,
  * float8_e4m3fn and float8_e5m2. Floats are rounded to the nearest, and to even on a tie. They
  * become integers toward zero, saturating, and NaN becomes 0. Integers wrap. Each pair of types has
- * a kernel of its own. */
+ * a kernel of its own.
+ *
+ * Floats are rounded once. Too large a value becomes infinity, or NaN in float8_e4m3fn. Anything
+ * but zero becomes true. The host and the GPU give the same results, but for a NaN's sign and
+ * payload. PyTorch agrees, except that it leaves NaN and floats outside an integer's range
+ * undefined, and rounds twice on the way from wide types to narrow floats. Ordinary memory
+ * crosses the bus in its own type. */
 CUDA_CORE_API cucore_status cucore_view_convert(cucore_stream *stream, const cucore_view *target,
                                                 const cucore_view *source);
 

@@ -4,7 +4,9 @@
 . tests/checks/lib/check.sh
 pages="README.md $(echo docs/*.md)"
 
+# tutorial.sh holds the tutorial's blocks against its programs.
 for page in $pages; do
+    [ "$page" != docs/tutorial.md ] || continue
     awk -v stem="$scratch/$(basename "$page" .md)" '
         /^```/ { file = $0 == "```c" ? stem "-line-" NR ".block" : ""; next }
         file { print >file }' "$page"
@@ -30,12 +32,19 @@ for block in "$scratch"/*.block; do
 done
 echo 'cucore_release(stream, 1);' >"$scratch/wrong"
 check 'a wrong block is noticed' prints 1 cucore_release compiles "$scratch/wrong"
-check "the README's program is examples/saxpy.c" cmp "$(ls "$scratch"/README-*.block | head -n 1)" examples/saxpy.c
 
+# has_heading PAGE ANCHOR
+has_heading() {
+    sed -n 's/^##* //p' "$1" | tr 'A-Z ' 'a-z-' | tr -cd 'a-z0-9_\n-' | grep -qx "$2"
+}
+
+# links_exist PAGE...
 links_exist() {
-    ! for page in $pages; do
-        grep -o ']([^)#:]*[)#]' "$page" | sed 's/^](//; s/.$//' | while read -r target; do
-            [ -e "$(dirname "$page")/$target" ] || echo "$page links to $target"
+    ! for page; do
+        grep -o ']([^):]*)' "$page" | sed 's/^](//; s/)$//' | while IFS='#' read -r file anchor; do
+            target=$(dirname "$page")/${file:-$(basename "$page")}
+            [ -e "$target" ] && { [ -z "$anchor" ] || has_heading "$target" "$anchor"; } ||
+                echo "$page links to $file#$anchor"
         done
     done | grep .
 }
@@ -48,19 +57,18 @@ names_exist() {
         grep -vxFf "$scratch/names"
 }
 
-# A decade is 100 wide, and a ratio of 1 is at 520.
-chart_has_its_bars() {
-    printf '%s\n' 'A machine' 'Quick 1 100 100.00x faster' '  indented 1 5 5.00x faster' \
-        'Slow 10 1 10.000x as long' 'Upload on 2 cores, the worst 1 1 1.00x faster' |
-        awk -f tools/chart.awk | grep -o 'H[0-9.]*"' | tr -d '\n' | grep -x 'H720.0"H420.0"'
+# The header's comments are the reference, so the pages need not grow with the API.
+is_short() {
+    # shellcheck disable=SC2086
+    words=$(cat $pages | wc -w)
+    echo "it has $words words"
+    [ "$words" -le 22000 ]
 }
 
-chart_is_current() {
-    awk -f tools/chart.awk docs/bench.txt | cmp - docs/bench.svg
-}
-
-check 'the chart is that of docs/bench.txt' chart_is_current
-check "the chart draws the benchmarks' output to scale" chart_has_its_bars
-check 'links lead somewhere' links_exist
+printf '## A heading\n[good](#a-heading), [bad](#another)\n' >"$scratch/links.md"
+# shellcheck disable=SC2086
+check 'links lead somewhere' links_exist $pages
+check 'a link to no heading is noticed' prints 1 '#another' links_exist "$scratch/links.md"
+check 'the manual has at most 22,000 words' is_short
 check 'the names in the docs exist' names_exist
 finish

@@ -89,6 +89,13 @@ static void call_jacobi(const union argument *a) {
     next[i] = (now[i - 1] + now[i + 1] + now[i - width] + now[i + width]) / 4;
 }
 
+/* The kernel of the README's program. */
+static void call_square(const union argument *a) {
+    float *x = a[0].pointer;
+    int i = (int)(blockIdx.x * blockDim.x + threadIdx.x);
+    if (i < a[1].i) x[i] *= x[i];
+}
+
 /* The kernel of tests/cases/validation_overruns.c. */
 static void call_poke(const union argument *a) {
     ((unsigned char *)a[0].pointer)[a[1].i] = 0;
@@ -113,6 +120,8 @@ static const struct host_kernel kernels[] = {
     {"read_texels", call_copy_u32, .parameters = {ARRAY, TEXTURE, INT}, .per_element = true},
     {"write_texels", call_fill_u32, .parameters = {SURFACE, INT, INT}, .per_element = true},
     {"jacobi", call_jacobi, .parameters = {ARRAY, ARRAY, INT, INT}, .per_element = true},
+    {"square", call_square, .parameters = {ARRAY, INT}, .per_element = true},
+    {"stamp", call_saxpy, .parameters = {VALUE(float), ARRAY, ARRAY, INT}, .per_element = true},
     {"count_down", call_count_down, .parameters = {VALUE(uint64_t), POINTER_TO(unsigned)}},
     {"cucorei_set_condition", call_set_condition,
      .parameters = {VALUE(uint64_t), POINTER_TO(unsigned), INT}},

@@ -30,6 +30,10 @@ extern size_t size, n;
 extern unsigned vbo, count;
 extern uint64_t frame;
 extern int device, fd, socket, pid;
+extern struct CUctx_st *engine_context;
+extern struct CUstream_st *engine_stream;
+extern const unsigned char *const scale_fatbin;
+extern const size_t scale_fatbin_size;
 
 enum { GL_TRIANGLES = 4 };
 void glDrawArrays(unsigned mode, int first, unsigned vertex_count);

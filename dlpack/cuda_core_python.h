@@ -63,6 +63,17 @@ static inline cucore_status cucore_python_view_from_object(PyObject *object,
 static inline cucore_status
 cucore_python_stream_from_object(cucore_context *context, PyObject *object, cucore_stream **stream);
 
+/* Takes a tensor as the framework's own operators do. The view has no buffer, and nothing is
+ * ordered or held. So use it only until you return to Python, and only for work on the framework's
+ * current stream. In return, the framework can reuse the memory as soon as it drops the tensor.
+ *
+ * Unless stream is NULL, it gets a reference to that current stream on the tensor's device, or NULL
+ * for a tensor that is not on a GPU. This needs the exchange table, which PyTorch has, and is
+ * CUCORE_ERROR_UNSUPPORTED otherwise. So is a tensor whose conjugation or negation is pending, and
+ * a subclass that overrides __dlpack__. It does not block, and is allowed during a capture. */
+static inline cucore_status cucore_python_borrow(PyObject *object, cucore_view *view,
+                                                 cucore_stream **stream);
+
 /* ---- Capsules ---- */
 
 /* Takes the tensor and renames the capsule "used_...". A second time: CUCORE_ERROR_CONSUMED. */
@@ -817,15 +828,37 @@ static inline cucore_status cucorei_py_check_conjugate(PyObject *object, const c
                        "DLPack cannot say that a tensor is conjugated: call resolve_conj() first");
 }
 
+static inline cucore_status cucorei_py_refuse_negated(void) {
+    return cucore_fail(CUCORE_ERROR_UNSUPPORTED,
+                       "DLPack cannot say that a tensor is negated: call resolve_neg() first");
+}
+
+/* The library's own messages cannot name a Python type. */
+static inline cucore_status cucorei_py_refuse_type(PyObject *object, const char *reason) {
+    char message[256];
+    PyOS_snprintf(message, sizeof message, "an object of type %s %s", Py_TYPE(object)->tp_name,
+                  reason);
+    return cucore_fail(CUCORE_ERROR_UNSUPPORTED, message);
+}
+
+/* Fills the table for taking an object's data. A subclass's own __dlpack__ must not be bypassed. */
+static inline cucore_status cucorei_py_get_data_protocols(PyObject *object,
+                                                          cucore_protocols *protocols) {
+    cucore_status status = cucore_python_get_protocols(object, protocols);
+    if (status != CUCORE_OK) return status;
+    if (protocols->dlpack_exchange && protocols->dlpack &&
+        cucorei_py_overrides_dlpack(Py_TYPE(object)))
+        protocols->dlpack_exchange = NULL;
+    return CUCORE_OK;
+}
+
 /* PyTorch negates lazily too, and then every protocol hands over the values from before. Only a
  * copy can be right, and making one unasked would lose what the caller writes to it. */
 static inline cucore_status cucorei_py_import_negated(PyObject *object,
                                                       const cucore_protocols *protocols,
                                                       const cucore_import_options *options,
                                                       cucore_view *view, cucore_buffer **buffer) {
-    if (!options || options->copy != CUCORE_COPY_ALWAYS)
-        return cucore_fail(CUCORE_ERROR_UNSUPPORTED,
-                           "DLPack cannot say that a tensor is negated: call resolve_neg() first");
+    if (!options || options->copy != CUCORE_COPY_ALWAYS) return cucorei_py_refuse_negated();
     PyObject *resolved = PyObject_CallMethod(object, "resolve_neg", NULL);
     if (!resolved) return cucorei_py_raised();
     /* The result may be of another type, so the table must be one that only calls methods. */
@@ -857,11 +890,8 @@ static inline cucore_status cucorei_py_import(PyObject *object,
                                               const cucore_import_options *options,
                                               cucore_view *view, cucore_buffer **buffer) {
     cucore_protocols protocols;
-    cucore_status status = cucore_python_get_protocols(object, &protocols);
+    cucore_status status = cucorei_py_get_data_protocols(object, &protocols);
     if (status != CUCORE_OK) return status;
-    if (protocols.dlpack_exchange && protocols.dlpack &&
-        cucorei_py_overrides_dlpack(Py_TYPE(object)))
-        protocols.dlpack_exchange = NULL;
     bool negated = cucorei_py_answers_yes(object, CUCOREI_PY_NAME_IS_NEG);
     if (PyErr_Occurred()) return cucorei_py_raised();
     if (negated) return cucorei_py_import_negated(object, &protocols, options, view, buffer);
@@ -869,6 +899,8 @@ static inline cucore_status cucorei_py_import(PyObject *object,
         protocols.dlpack_exchange || protocols.dlpack || protocols.cuda_array_interface;
     if (protocols.array_interface && !offers_better)
         return cucorei_py_import_array(object, &protocols, options, view, buffer);
+    if (!offers_better)
+        return cucorei_py_refuse_type(object, "offers neither DLPack nor an array interface");
     status = cucore_view_from_object(object, &protocols, options, view, buffer);
     if (status != CUCORE_OK || !protocols.dlpack_exchange) return status;
     status = cucorei_py_check_conjugate(object, view);
@@ -901,6 +933,31 @@ static inline cucore_status cucore_python_stream_from_object(cucore_context *con
         protocols.cuda_stream = cucorei_py_ask_stream;
     if (PyErr_Occurred()) return cucorei_py_raised();
     return cucore_stream_from_object(context, object, &protocols, stream);
+}
+
+static inline cucore_status cucorei_py_borrow(PyObject *object, cucore_view *view,
+                                              cucore_stream **stream) {
+    cucore_protocols protocols;
+    cucore_status status = cucorei_py_get_data_protocols(object, &protocols);
+    if (status != CUCORE_OK) return status;
+    if (!protocols.dlpack_exchange)
+        return cucorei_py_refuse_type(object,
+                                      "cannot lend a tensor through DLPack's exchange table");
+    bool negated = cucorei_py_answers_yes(object, CUCOREI_PY_NAME_IS_NEG);
+    if (PyErr_Occurred()) return cucorei_py_raised();
+    if (negated) return cucorei_py_refuse_negated();
+    status = cucore_view_from_exchange(object, protocols.dlpack_exchange, view);
+    if (status == CUCORE_OK) status = cucorei_py_check_conjugate(object, view);
+    if (status != CUCORE_OK || !stream || !cucorei_py_is_on_gpu(view->location)) return status;
+    return cucore_stream_from_exchange(protocols.dlpack_exchange, view->location.device, stream);
+}
+
+static inline cucore_status cucore_python_borrow(PyObject *object, cucore_view *view,
+                                                 cucore_stream **stream) {
+    if (stream) *stream = NULL;
+    cucore_status status = cucorei_py_borrow(object, view, stream);
+    if (status != CUCORE_OK && view) memset(view, 0, sizeof *view);
+    return status;
 }
 
 /* ---- Offering your own ---- */

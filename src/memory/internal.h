@@ -210,9 +210,8 @@ CUCOREI_SHARED cucore_status cucorei_mr_create_custom(const cucore_mr_custom_opt
 static inline cucore_status cucorei_location_check_home(cucore_location location,
                                                         const cucore_stream *stream) {
     if (stream || location.kind != CUCORE_MEMORY_DEVICE) return CUCORE_OK;
-    return CUCOREI_INVALID(
-        "stream is NULL, but a resource that frees device memory "
-        "(mr_deallocates) needs the stream to free it on; " CUCOREI_DEFAULT_STREAM_ADVICE);
+    return CUCOREI_INVALID("stream is NULL, but a resource of device memory needs the stream to "
+                           "free it on; " CUCOREI_DEFAULT_STREAM_ADVICE);
 }
 
 /* Makes a new wrapper of a context's private stream, and holds it. The thread must be in the

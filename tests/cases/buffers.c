@@ -157,8 +157,8 @@ TEST(mr_deallocates_of_device_memory_needs_its_one_stream) {
         cucore_ownership ownership;
         const cucore_buffer_options *options;
         const char *message;
-    } rows[] = {{cucore_mr_deallocates(located, NULL), NULL, "(mr_deallocates) needs the stream"},
-                {cucore_mr_deallocates(unlocated, NULL), NULL, "(mr_deallocates) needs the stream"},
+    } rows[] = {{cucore_mr_deallocates(located, NULL), NULL, "device memory needs the stream"},
+                {cucore_mr_deallocates(unlocated, NULL), NULL, "device memory needs the stream"},
                 {cucore_mr_deallocates(located, r.stream), &elsewhere, "name another stream"},
                 {cucore_mr_deallocates(NULL, r.stream), NULL, "mr is NULL"}};
     for (size_t i = 0; i < LENGTH(rows); i++)

@@ -160,11 +160,12 @@ static PyObject *take(PyObject *Py_UNUSED(module), PyObject *args, PyObject *key
 
 /* The view has no buffer: the caller keeps the array alive. */
 static PyObject *borrow(PyObject *Py_UNUSED(module), PyObject *array) {
-    cucore_protocols offered;
     cucore_view view;
-    cucore_status status = cucore_python_get_protocols(array, &offered);
-    if (!status) status = cucore_view_from_exchange(array, offered.dlpack_exchange, &view);
-    return give_tensor(status, &view, NULL);
+    cucore_stream *stream;
+    cucore_status status = cucore_python_borrow(array, &view, &stream);
+    PyObject *result = give_tensor(status, &view, stream);
+    cucore_release(stream);
+    return result;
 }
 
 /* Bytes that an object owns, by way of cucore_python_owner. */

@@ -25,7 +25,7 @@ def test_what_is_offered():
     assert offered(instance_with(__cuda_stream__=lambda _: (0, 1))) == {"cuda_stream"}
     assert offered(instance_with(__dlpack__=None, __array_interface__=None)) == set()
     assert offered(instance_with(__dlpack_c_exchange_api__=4096)) == set()
-    with pytest.raises(BufferError, match="offers neither"):
+    with pytest.raises(BufferError, match="of type list offers neither"):
         probe.take([1, 2])
 
 

@@ -122,13 +122,40 @@ def test_negated_tensor_is_refused_unless_a_copy_is_asked_for():
     np.testing.assert_array_equal(np.asarray(probe.take(tensor, copy=True)), -VALUES)
 
 
+@pytest.mark.parametrize("take", [probe.take, probe.borrow])
 @pytest.mark.parametrize("name", ["is_neg", "is_conj"])
-def test_exception_from_a_check_arrives(name):
+def test_exception_from_a_check_arrives(name, take):
     def fail(_):
         raise ZeroDivisionError
 
     with pytest.raises(ZeroDivisionError):
-        probe.take(with_table(np.zeros(2, complex), **{name: fail}))
+        take(with_table(np.zeros(2, complex), **{name: fail}))
+
+
+@pytest.mark.parametrize(
+    ("attributes", "message"),
+    [
+        ({"is_neg": lambda _: True}, "resolve_neg"),
+        ({"is_conj": lambda _: True}, "resolve_conj"),
+        ({"__dlpack__": refuse}, "type Subclass cannot lend"),
+    ],
+)
+def test_borrowing_refuses_what_the_table_would_misread(attributes, message):
+    with pytest.raises(BufferError, match=message):
+        probe.borrow(with_table(np.zeros(2, complex), **attributes))
+
+
+def test_borrowing_needs_a_table():
+    with pytest.raises(BufferError, match="type numpy.ndarray cannot lend"):
+        probe.borrow(VALUES)
+
+
+def test_borrowing_holds_nothing_and_gives_the_current_stream(stream, current):
+    tensor = probe.TableTensor(upload(VALUES, stream))
+    before = sys.getrefcount(tensor)
+    borrowed = probe.borrow(tensor)
+    assert sys.getrefcount(tensor) == before
+    assert borrowed.__cuda_array_interface__["stream"] == current.__cuda_stream__()[1]
 
 
 def test_current_stream_is_the_extensions(stream):

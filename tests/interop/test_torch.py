@@ -79,6 +79,24 @@ def test_current_stream(torch):
     assert probe.stream(side).__cuda_stream__() == (0, side.cuda_stream)
 
 
+def test_borrowed_tensors_are_reused_while_their_work_is_pending(torch):
+    side = torch.cuda.Stream()
+    with torch.cuda.stream(side):
+        array = torch.arange(1024.0, device="cuda")
+        current = probe.current_stream(array)
+        current.stall()
+        before = torch.cuda.memory_allocated()
+        for _ in range(20):
+            result = torch.empty_like(array)
+            probe.copy(probe.borrow(result), probe.borrow(array), current)
+            array = result
+        assert torch.cuda.memory_allocated() == before
+        assert not current.done()
+        told = probe.borrow(array).__cuda_array_interface__["stream"]
+        assert told == side.cuda_stream
+        assert array.tolist() == list(range(1024))
+
+
 def test_allocator_as_a_resource(torch, stream):
     array = torch.arange(1024.0, device="cuda")
     before = allocated(torch)

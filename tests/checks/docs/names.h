@@ -50,6 +50,15 @@ int cublasSetPointerMode(struct cublasContext *handle, int mode);
 int cublasDdot(struct cublasContext *handle, unsigned length, const double *a, int a_step,
                const double *b, int b_step, double *result);
 
+/* These stand for cufft.h. */
+extern int plan;
+enum { CUFFT_D2Z = 0x6a };
+int cufftCreate(int *handle);
+int cufftSetAutoAllocation(int handle, int allocates);
+int cufftMakePlan2d(int handle, int rows, int columns, int type, size_t *work_size);
+int cufftSetStream(int handle, struct CUstream_st *on);
+int cufftSetWorkArea(int handle, void *memory);
+
 void queue_step(cucore_stream *on);
 #if defined(WITH_PYTHON)
 extern PyObject *object;

@@ -14,7 +14,11 @@
 
 /* ---- Errors and ownership ---- */
 
-/* Returns NULL with an exception for a failed call. One that is set already stays as it is. */
+/* Returns NULL with an exception for a failed call. One that is set already stays as it is.
+ *
+ * An invalid argument or a consumed tensor is a ValueError, CUCORE_ERROR_UNSUPPORTED is a
+ * BufferError, running out of memory is a MemoryError, and any other status is a RuntimeError.
+ * The refusal of a capsule is both a ValueError and a BufferError. */
 static inline PyObject *cucore_python_raise(cucore_status status);
 
 /* For any _from_handle, which then holds the object. The release takes the GIL, on any thread; once
@@ -37,13 +41,38 @@ static inline cucore_status cucore_python_get_protocols(PyObject *object,
  * to the object's table, which cannot do the following. The first refuses a PyTorch tensor whose
  * conjugation or negation is pending. It calls __dlpack__ instead of the exchange table if a
  * subclass overrides that method. It takes an array interface
- * whose data is a buffer object. The second finds __cuda_stream__ wherever getattr does. */
+ * whose data is a buffer object. The second finds __cuda_stream__ wherever getattr does.
+ *
+ * An import uses the first of __dlpack_c_exchange_api__, __dlpack__, __cuda_array_interface__
+ * and __array_interface__ that the object offers, and never tries a second. A __dlpack__ that
+ * does not take a keyword is called again with fewer, and the import makes up for each. Any
+ * other TypeError is final. The keywords go in this order:
+ *   - copy and dl_device. The library moves the data. A copy that was demanded is made on the
+ *     legacy stream, so it cannot be captured.
+ *   - max_version. The tensor is a legacy one. Setting legacy in the options saves the failed
+ *     call.
+ *   - stream. The data is taken to be ready on the legacy stream, and yours follows that.
+ *
+ * With CUCORE_COPY_ALWAYS, a negated PyTorch tensor is taken. A buffer object is held for as
+ * long as the import is, and an array that reaches outside it is refused. A DLPack tensor goes
+ * back through its producer's deleter, which must take the GIL itself. */
 static inline cucore_status cucore_python_view_from_object(PyObject *object,
                                                            const cucore_import_options *options,
                                                            cucore_view *view,
                                                            cucore_buffer **buffer);
 static inline cucore_status
 cucore_python_stream_from_object(cucore_context *context, PyObject *object, cucore_stream **stream);
+
+/* Takes a tensor as the framework's own operators do. The view has no buffer, and nothing is
+ * ordered or held. So use it only until you return to Python, and only for work on the framework's
+ * current stream. In return, the framework can reuse the memory as soon as it drops the tensor.
+ *
+ * Unless stream is NULL, it gets a reference to that current stream on the tensor's device, or NULL
+ * for a tensor that is not on a GPU. This needs the exchange table, which PyTorch has, and is
+ * CUCORE_ERROR_UNSUPPORTED otherwise. So is a tensor whose conjugation or negation is pending, and
+ * a subclass that overrides __dlpack__. It does not block, and is allowed during a capture. */
+static inline cucore_status cucore_python_borrow(PyObject *object, cucore_view *view,
+                                                 cucore_stream **stream);
 
 /* ---- Capsules ---- */
 
@@ -58,7 +87,10 @@ static inline PyObject *cucore_python_capsule_from_dlpack(cucore_dlpack *tensor)
  * Each is the body of the special method or property of its name. stream is where the data is being
  * produced, or NULL. They block as the cucore_view_to_* functions do, with the GIL released. */
 
-/* For METH_VARARGS | METH_KEYWORDS. */
+/* For METH_VARARGS | METH_KEYWORDS.
+ *
+ * It accepts a stream for host memory too, since a consumer that does not know the device may
+ * send one. */
 static inline PyObject *cucore_python_dlpack(const cucore_view *view, cucore_stream *stream,
                                              PyObject *args, PyObject *keywords);
 static inline PyObject *cucore_python_dlpack_device(const cucore_view *view);
@@ -86,7 +118,10 @@ typedef struct cucore_python_exchange {
  * must pass the same functions.
  *
  * The table makes the current stream follow a tensor's own, without blocking. For host and pinned
- * memory it waits instead. It allocates host and device memory. */
+ * memory it waits instead. It allocates host and device memory.
+ *
+ * Call this when the module starts. The legacy stream cannot join a capture, so set
+ * current_stream if your tensors are used in one. */
 static inline int cucore_python_offer_exchange(PyTypeObject *type,
                                                const cucore_python_exchange *exchange);
 
@@ -793,15 +828,37 @@ static inline cucore_status cucorei_py_check_conjugate(PyObject *object, const c
                        "DLPack cannot say that a tensor is conjugated: call resolve_conj() first");
 }
 
+static inline cucore_status cucorei_py_refuse_negated(void) {
+    return cucore_fail(CUCORE_ERROR_UNSUPPORTED,
+                       "DLPack cannot say that a tensor is negated: call resolve_neg() first");
+}
+
+/* The library's own messages cannot name a Python type. */
+static inline cucore_status cucorei_py_refuse_type(PyObject *object, const char *reason) {
+    char message[256];
+    PyOS_snprintf(message, sizeof message, "an object of type %s %s", Py_TYPE(object)->tp_name,
+                  reason);
+    return cucore_fail(CUCORE_ERROR_UNSUPPORTED, message);
+}
+
+/* Fills the table for taking an object's data. A subclass's own __dlpack__ must not be bypassed. */
+static inline cucore_status cucorei_py_get_data_protocols(PyObject *object,
+                                                          cucore_protocols *protocols) {
+    cucore_status status = cucore_python_get_protocols(object, protocols);
+    if (status != CUCORE_OK) return status;
+    if (protocols->dlpack_exchange && protocols->dlpack &&
+        cucorei_py_overrides_dlpack(Py_TYPE(object)))
+        protocols->dlpack_exchange = NULL;
+    return CUCORE_OK;
+}
+
 /* PyTorch negates lazily too, and then every protocol hands over the values from before. Only a
  * copy can be right, and making one unasked would lose what the caller writes to it. */
 static inline cucore_status cucorei_py_import_negated(PyObject *object,
                                                       const cucore_protocols *protocols,
                                                       const cucore_import_options *options,
                                                       cucore_view *view, cucore_buffer **buffer) {
-    if (!options || options->copy != CUCORE_COPY_ALWAYS)
-        return cucore_fail(CUCORE_ERROR_UNSUPPORTED,
-                           "DLPack cannot say that a tensor is negated: call resolve_neg() first");
+    if (!options || options->copy != CUCORE_COPY_ALWAYS) return cucorei_py_refuse_negated();
     PyObject *resolved = PyObject_CallMethod(object, "resolve_neg", NULL);
     if (!resolved) return cucorei_py_raised();
     /* The result may be of another type, so the table must be one that only calls methods. */
@@ -833,11 +890,8 @@ static inline cucore_status cucorei_py_import(PyObject *object,
                                               const cucore_import_options *options,
                                               cucore_view *view, cucore_buffer **buffer) {
     cucore_protocols protocols;
-    cucore_status status = cucore_python_get_protocols(object, &protocols);
+    cucore_status status = cucorei_py_get_data_protocols(object, &protocols);
     if (status != CUCORE_OK) return status;
-    if (protocols.dlpack_exchange && protocols.dlpack &&
-        cucorei_py_overrides_dlpack(Py_TYPE(object)))
-        protocols.dlpack_exchange = NULL;
     bool negated = cucorei_py_answers_yes(object, CUCOREI_PY_NAME_IS_NEG);
     if (PyErr_Occurred()) return cucorei_py_raised();
     if (negated) return cucorei_py_import_negated(object, &protocols, options, view, buffer);
@@ -845,6 +899,8 @@ static inline cucore_status cucorei_py_import(PyObject *object,
         protocols.dlpack_exchange || protocols.dlpack || protocols.cuda_array_interface;
     if (protocols.array_interface && !offers_better)
         return cucorei_py_import_array(object, &protocols, options, view, buffer);
+    if (!offers_better)
+        return cucorei_py_refuse_type(object, "offers neither DLPack nor an array interface");
     status = cucore_view_from_object(object, &protocols, options, view, buffer);
     if (status != CUCORE_OK || !protocols.dlpack_exchange) return status;
     status = cucorei_py_check_conjugate(object, view);
@@ -877,6 +933,31 @@ static inline cucore_status cucore_python_stream_from_object(cucore_context *con
         protocols.cuda_stream = cucorei_py_ask_stream;
     if (PyErr_Occurred()) return cucorei_py_raised();
     return cucore_stream_from_object(context, object, &protocols, stream);
+}
+
+static inline cucore_status cucorei_py_borrow(PyObject *object, cucore_view *view,
+                                              cucore_stream **stream) {
+    cucore_protocols protocols;
+    cucore_status status = cucorei_py_get_data_protocols(object, &protocols);
+    if (status != CUCORE_OK) return status;
+    if (!protocols.dlpack_exchange)
+        return cucorei_py_refuse_type(object,
+                                      "cannot lend a tensor through DLPack's exchange table");
+    bool negated = cucorei_py_answers_yes(object, CUCOREI_PY_NAME_IS_NEG);
+    if (PyErr_Occurred()) return cucorei_py_raised();
+    if (negated) return cucorei_py_refuse_negated();
+    status = cucore_view_from_exchange(object, protocols.dlpack_exchange, view);
+    if (status == CUCORE_OK) status = cucorei_py_check_conjugate(object, view);
+    if (status != CUCORE_OK || !stream || !cucorei_py_is_on_gpu(view->location)) return status;
+    return cucore_stream_from_exchange(protocols.dlpack_exchange, view->location.device, stream);
+}
+
+static inline cucore_status cucore_python_borrow(PyObject *object, cucore_view *view,
+                                                 cucore_stream **stream) {
+    if (stream) *stream = NULL;
+    cucore_status status = cucorei_py_borrow(object, view, stream);
+    if (status != CUCORE_OK && view) memset(view, 0, sizeof *view);
+    return status;
 }
 
 /* ---- Offering your own ---- */

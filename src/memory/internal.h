@@ -215,9 +215,8 @@ CUCOREI_SHARED cucore_status cucorei_mr_create_custom(const cucore_mr_custom_opt
 static inline cucore_status cucorei_location_check_home(cucore_location location,
                                                         const cucore_stream *stream) {
     if (stream || location.kind != CUCORE_MEMORY_DEVICE) return CUCORE_OK;
-    return CUCOREI_INVALID(
-        "stream is NULL, but a resource that frees device memory "
-        "(mr_deallocates) needs the stream to free it on; " CUCOREI_DEFAULT_STREAM_ADVICE);
+    return CUCOREI_INVALID("stream is NULL, but a resource of device memory needs the stream to "
+                           "free it on; " CUCOREI_DEFAULT_STREAM_ADVICE);
 }
 
 /* Makes a new wrapper of a context's private stream, and holds it. The thread must be in the
@@ -1590,7 +1589,7 @@ typedef enum cucorei_ipc_kind {
     CUCOREI_IPC_VIRTUAL_BUFFER
 } cucorei_ipc_kind;
 
-/* The contents of a cucore_ipc_descriptor. Other processes read this layout, which docs/sharing.md
+/* The contents of a cucore_ipc_descriptor. Other processes read this layout, which docs/formats.md
  * gives too. It has no padding. */
 typedef struct cucorei_ipc_fields {
     char magic[8];

@@ -30,6 +30,10 @@ extern size_t size, n;
 extern unsigned vbo, count;
 extern uint64_t frame;
 extern int device, fd, socket, pid;
+extern struct CUctx_st *engine_context;
+extern struct CUstream_st *engine_stream;
+extern const unsigned char *const scale_fatbin;
+extern const size_t scale_fatbin_size;
 
 enum { GL_TRIANGLES = 4 };
 void glDrawArrays(unsigned mode, int first, unsigned vertex_count);
@@ -45,6 +49,15 @@ int cublasSetWorkspace(struct cublasContext *handle, void *memory, size_t bytes)
 int cublasSetPointerMode(struct cublasContext *handle, int mode);
 int cublasDdot(struct cublasContext *handle, unsigned length, const double *a, int a_step,
                const double *b, int b_step, double *result);
+
+/* These stand for cufft.h. */
+extern int plan;
+enum { CUFFT_D2Z = 0x6a };
+int cufftCreate(int *handle);
+int cufftSetAutoAllocation(int handle, int allocates);
+int cufftMakePlan2d(int handle, int rows, int columns, int type, size_t *work_size);
+int cufftSetStream(int handle, struct CUstream_st *on);
+int cufftSetWorkArea(int handle, void *memory);
 
 void queue_step(cucore_stream *on);
 #if defined(WITH_PYTHON)

@@ -24,9 +24,9 @@
  *     and are zeroed on failure. A failed call leaves nothing behind and takes nothing over
  *     (but cucore_view_from_dlpack always takes its tensor).
  *   - Options are structs in which zero is the default. NULL stands for all defaults.
- *   - _create and _from_* give you one reference, which cucore_release drops. Getters lend, do not
- *     block, and give zero for a NULL object, unless a comment says otherwise. Every object holds
- *     what it depends on.
+ *   - A function that makes an object, such as _create and _from_*, gives you one reference, which
+ *     cucore_release drops. Getters lend, do not block, and give zero for a NULL object, unless a
+ *     comment says otherwise. Every object holds what it depends on.
  *   - A call acts on its object's context, from any thread, and leaves your current context alone.
  *     Objects may be shared between threads unless a comment says otherwise.
  *
@@ -1572,7 +1572,7 @@ CUDA_CORE_API cucore_status cucore_kernel_get_function(cucore_kernel *kernel,
  *
  * In C11 and C++11, CUCORE_ARGS(2.0f, buffer, span, &view, pointer, n) makes the arguments of a
  * launch. It takes up to 32 arguments, evaluates each once, and keeps the size of each. Its result
- * is valid only within the call that it is passed to.
+ * lasts to the end of the block in C, but only to the end of the statement in C++.
  *
  * The kernel receives a buffer, span or view as a pointer, a texture or surface as its handle, and
  * a tensor map by value. The memory behind each of these is kept alive until the launch has
@@ -2692,9 +2692,9 @@ typedef struct cucore_capture_options {
 
 /* Begins a capture. From here on, work on the stream is recorded in a graph and is not run. Another
  * stream that waits for this one joins the capture, and this one must wait for it in turn before
- * the capture ends. Other streams and threads are not restricted. The legacy stream cannot be
- * captured. This does not wait for the GPU, but it does for a custom resource's deallocate that is
- * running for the stream.
+ * the capture ends. The mode is relaxed, so other streams and threads are not restricted. The
+ * legacy stream cannot be captured. This does not wait for the GPU, but it does for a custom
+ * resource's deallocate that is running for the stream.
  *
  * One case cannot be ordered. If someone else is capturing a buffer's home stream, and its
  * allocation may still be pending there, its first use on an eager stream is refused. So it is
@@ -2759,7 +2759,8 @@ CUDA_CORE_API cucore_status cucore_graph_upload(cucore_stream *stream, cucore_gr
 
 typedef struct cucore_instantiate_options {
     bool node_priorities; /* Kernels run at their own priority, and not at the stream's. */
-    /* Kernels may launch the graph once it is uploaded. The library does not see those launches. */
+    /* Kernels may launch the graph once it is uploaded. The library does not see those launches, so
+     * keep the graph until they have finished. */
     bool device_launch;
 } cucore_instantiate_options;
 
@@ -2786,7 +2787,8 @@ CUDA_CORE_API cucore_status cucore_graph_update_from_capture(cucore_graph *graph
                                                              cucore_stream *stream, bool *in_place);
 
 /* Writes the graph to a file for Graphviz. flags are CUgraphDebugDot_flags: 0 for the shape alone,
- * 1 for every detail. */
+ * 1 for every detail. On Windows, a path outside the ANSI code page needs short names or a UTF-8
+ * manifest. */
 CUDA_CORE_API cucore_status cucore_graph_write_dot(cucore_graph *graph, const char *path,
                                                    unsigned flags);
 
@@ -3311,7 +3313,10 @@ CUDA_CORE_API struct CUextSemaphore_st *cucore_semaphore_handle(const cucore_sem
  * A green context runs its kernels on a subset of a device's multiprocessors (SMs). In every other
  * way it is an ordinary cucore_context, and it shares its memory with the device's primary context.
  * These functions need a driver for CUDA 12.4 or later, and do not block unless their comment says
- * so. */
+ * so.
+ *
+ * NVIDIA lets a green context be current on one thread at a time, and calls here make it current
+ * for a moment. So use it and its objects from one thread at a time. */
 
 /* A set of a device's SMs. It is a plain value that owns nothing. You may read its fields, but must
  * not change them. */
@@ -3535,7 +3540,7 @@ CUDA_CORE_API cucore_status cucore_system_list_nvlinks(int device, cucore_system
  *   - work that names the same bytes as other work, with a write and with no order between them;
  *   - a write past either end of a buffer;
  *   - a view that is not row-major and dense, as a kernel's argument; a block with no grid.
- * New and freed memory is filled with NaNs, and after a fault the message names the launch.
+ * New and freed memory with guards is filled with NaNs. After a fault the message names the launch.
  *
  * Types, and const, are known for source that this library compiles under validation, and from a
  * C++ symbol, each up to a parameter pack. Otherwise floats, integers and stores are read from
@@ -3603,8 +3608,10 @@ typedef struct cucore_profile_options {
 
 /* One kernel, kind of copy, or zone. */
 typedef struct cucore_profile_row {
-    const char *name;    /* lent by the profile, for as long as that lives */
-    size_t calls, bytes; /* the bytes copied, or those that a kernel's arguments name */
+    const char *name; /* lent by the profile, for as long as that lives */
+    /* The bytes are those copied, or those that a kernel's arguments name. They are 0 once the
+     * kernel has run in a graph or for another library, where its arguments are not known. */
+    size_t calls, bytes;
     double total_seconds, min_seconds, max_seconds, latest_seconds;
     bool is_zone; /* a zone's time includes that of the work inside it */
 } cucore_profile_row;
@@ -4196,7 +4203,14 @@ static inline CUCOREI_NORETURN void cucorei_assert_fail(const char *rule, const 
 /* ---- The lock order ----
  *
  * Every lock has a rank, and a thread may take only a lock that comes later in this list than all
- * that it holds. So no two threads can wait for each other's locks. The debug build checks this. */
+ * that it holds. So no two threads can wait for each other's locks. The debug build checks this.
+ *
+ * The user's code does not run under a lock, with two exceptions. A stream-ordered deallocate
+ * runs under its own stream's claim. The hooks that allocate host memory can run under the ranks
+ * up to CUCOREI_RANK_LAST_TO_ALLOCATE.
+ *
+ * A launch at home and an allocation from the heap take no global lock while nothing is
+ * deferred, and touch no count that all threads share. */
 
 typedef enum cucorei_rank {
     CUCOREI_RANK_NONE,
@@ -4680,7 +4694,8 @@ typedef struct cucorei_log_backlog {
     char text[CUCOREI_MESSAGE_SIZE + 128];
 } cucorei_log_backlog;
 
-/* How much the destroy steps on a thread may do. Each level allows all that the one before does. */
+/* A thread's patience says how long the destroy steps on it may wait. Each level allows all that
+ * the one before does. */
 typedef enum cucorei_patience {
     CUCOREI_NEVER_WAITS = 0,
     /* They may use any stream that the library is not in, and so wait for room in its queue. */
@@ -4773,8 +4788,9 @@ static inline unsigned cucorei_thread_shard(void) {
 
 /* ---- The observer: all that the other layers know of validation and profiles ----
  *
- * They pass notices to one function of the inspect layer. While nothing is being validated or
- * profiled, each place that would do so costs one load and one branch.
+ * They pass notices, each of which tells of one thing that happens, to one function of the inspect
+ * layer. While nothing is being validated or profiled, each place that would do so costs one load
+ * and one branch.
  *
  * A deed is a public call that touches memory. It gets two notices: one before, whose status can
  * refuse it, and one after. What a deed does on the way, such as launching one of the header's own
@@ -5017,6 +5033,8 @@ CUCOREI_SHARED void cucorei_os_yield(void);
 
 /* Sleeps for about the shortest time that the system offers. */
 CUCOREI_SHARED void cucorei_os_nap(void);
+
+enum { CUCOREI_NANOSECONDS_PER_SECOND = 1000000000 };
 
 /* Gives a time in nanoseconds. It is very quick to read, and changes every few milliseconds. */
 CUCOREI_SHARED uint64_t cucorei_os_time(void);
@@ -5295,6 +5313,9 @@ CUCOREI_SHARED char *cucorei_alloc_copy(const void *bytes, size_t size);
 /* Gives the value of an environment variable, or NULL if it is unset or empty. */
 CUCOREI_SHARED const char *cucorei_environment_get(const char *name);
 
+/* Whether an environment variable that is a switch is on: it is set, and neither empty nor "0". */
+CUCOREI_SHARED bool cucorei_environment_is_on(const char *name);
+
 /* ---- A 128-bit hash (hash.c) ---- */
 
 /* The state of a hash, which is also its result. A new hash starts with both words zero. */
@@ -5355,8 +5376,6 @@ CUCOREI_SHARED cucorei_identity cucorei_identity_get(void);
 /* The size in bytes of every buffer that holds a path, including the terminating NUL. */
 enum { CUCOREI_PATH_SIZE = 4096 };
 
-enum { CUCOREI_NANOSECONDS_PER_SECOND = 1000000000 };
-
 /* What the operating system reports about a file or a folder. */
 typedef struct cucorei_file_info {
     uint64_t size;    /* in bytes */
@@ -5374,8 +5393,6 @@ typedef void (*cucorei_folder_visitor)(void *argument, const char *name);
 #if defined(_WIN32)
 #include <io.h>
 #endif
-
-CUCOREI_SHARED bool cucorei_path_is_separator(char c);
 
 /* Returns whether a path starts with a separator or, on Windows, with a drive. */
 CUCOREI_SHARED bool cucorei_path_is_absolute(const char *path);
@@ -5487,6 +5504,18 @@ CUCOREI_SHARED cucore_status cucorei_blob_read_file(const char *path, size_t lim
 
 /* ---- A hash table from addresses to pointers (table.c) ---- */
 
+/* Loops over the values of a table that are not NULL, and declares `item` as a pointer to each. The
+ * body must not add or remove a key. It is two loops, so `break` does not end it. */
+#define CUCOREI_TABLE_EACH(type, item, table)                              \
+    for (size_t item##_at = 0; item##_at < (table)->capacity; item##_at++) \
+        for (type *item = (type *)(table)->entries[item##_at].value; item; item = NULL)
+
+/* Makes a key of some bytes, such as a name. It is never 0. Two different runs of bytes are very
+ * unlikely to get the same. */
+static inline uintptr_t cucorei_key_of_bytes(const void *bytes, size_t size) {
+    return (uintptr_t)cucorei_checksum(bytes, size) | 1;
+}
+
 /* Whether one more key can be inserted. */
 CUCOREI_SHARED bool cucorei_table_has_room(const cucorei_table *table);
 
@@ -5510,13 +5539,22 @@ CUCOREI_SHARED cucorei_table_entry *cucorei_table_look_up(const cucorei_table *t
  * must have room for it. The entry is valid until the table next changes. */
 CUCOREI_SHARED cucorei_table_entry *cucorei_table_insert(cucorei_table *table, uintptr_t key);
 
+/* Makes room for a non-zero key, and gives it a value. Returns false, with the error set, if memory
+ * runs out. */
+static inline bool cucorei_table_put(cucorei_table *table, uintptr_t key, void *value) {
+    if (!cucorei_table_reserve(table)) return false;
+    cucorei_table_insert(table, key)->value = value;
+    return true;
+}
+
 /* Removes a key and returns the value that it had, or NULL if the table does not have the key.
  * Other entries may move. */
 CUCOREI_SHARED void *cucorei_table_remove(cucorei_table *table, uintptr_t key);
 
 /* ---- Objects and their slots (slots.c) ---- */
 
-/* This is what a destroy step answers. The step is run again until it says that it is done. */
+/* A destroy step is the function of a class that destroys an object, and a verdict is what it
+ * answers. The step is run again until it says that it is done. */
 typedef enum cucorei_verdict {
     CUCOREI_DONE,
     /* It waits for something, which cucorei_defer_until or cucorei_defer_behind names. */
@@ -5789,8 +5827,8 @@ CUCOREI_SHARED void cucorei_object_release_owner(cucorei_object *object);
 /* Runs an object's destroy step once. Unless that is done, the caller must queue the object. */
 CUCOREI_SHARED cucorei_verdict cucorei_step_run(cucorei_object *object);
 
-/* From here to cucorei_cascade_end, dropped objects join the cascade, and failures go to the log.
- */
+/* From here to cucorei_cascade_end, dropped objects join the cascade. Failures go to the log,
+ * since no caller is there to get the errors of a destroy step. */
 CUCOREI_SHARED void cucorei_cascade_begin(cucorei_diversion *diversion);
 
 /* Destroys all that has joined the cascade. */
@@ -6026,7 +6064,7 @@ CUCOREI_SHARED void cucorei_os_yield(void) {
 static uint64_t cucorei_clock_read(int clock) {
     int64_t now[2] = {0, 0}; /* This is a struct timespec: seconds, and then nanoseconds. */
     cucorei_clock_gettime(clock, now);
-    return (uint64_t)now[0] * 1000000000 + (uint64_t)now[1];
+    return (uint64_t)now[0] * CUCOREI_NANOSECONDS_PER_SECOND + (uint64_t)now[1];
 }
 
 CUCOREI_SHARED uint64_t cucorei_os_time(void) {
@@ -6321,7 +6359,7 @@ CUCOREI_SHARED void cucorei_os_thread_join(cucorei_os_thread thread) {
 }
 
 CUCOREI_SHARED uint64_t cucorei_os_fine_time(void) {
-    const uint64_t second = 1000000000;
+    const uint64_t second = CUCOREI_NANOSECONDS_PER_SECOND;
     uint64_t ticks = 0, rate = 1;
     QueryPerformanceCounter((union _LARGE_INTEGER *)(void *)&ticks);
     QueryPerformanceFrequency((union _LARGE_INTEGER *)(void *)&rate);
@@ -6690,7 +6728,8 @@ CUCOREI_SHARED CUCOREI_NOINLINE void cucorei_callback_run(void (*function)(void 
 /* ---- The log ----
  *
  * Messages go to the user's hook or, without one, to stderr. They pass through the thread's
- * backlog, which lets them wait for the last unlock, and keeps their text off the stack. */
+ * backlog, which lets them wait for the last unlock, and keeps their text off the stack. Up to
+ * eight can wait there. */
 
 CUCOREI_SHARED void cucorei_message_format(char *text, size_t capacity, const char *format,
                                            va_list arguments) {
@@ -6979,6 +7018,11 @@ CUCOREI_SHARED const char *cucorei_environment_get(const char *name) {
     return value && *value ? value : NULL;
 }
 
+CUCOREI_SHARED bool cucorei_environment_is_on(const char *name) {
+    const char *value = cucorei_environment_get(name);
+    return value && strcmp(value, "0") != 0;
+}
+
 /* ---- A 128-bit hash ----
  *
  * The hash detects accidental changes. It is not cryptographic, and gives no protection against
@@ -7239,7 +7283,7 @@ __declspec(dllimport) unsigned long GetShortPathNameW(const wchar_t *, wchar_t *
 #endif
 
 /* Returns whether the character separates the parts of a path on this platform. */
-CUCOREI_SHARED bool cucorei_path_is_separator(char c) {
+static bool cucorei_path_is_separator(char c) {
     return c == '/' || c == '\\';
 }
 
@@ -7350,7 +7394,7 @@ CUCOREI_SHARED const char *cucorei_path_for_fopen(const char *path, char name[CU
 extern int cucorei_fileno(FILE *) __asm__("fileno");
 extern int cucorei_flock(int, int) __asm__("flock");
 
-CUCOREI_SHARED bool cucorei_path_is_separator(char c) {
+static bool cucorei_path_is_separator(char c) {
     return c == '/';
 }
 
@@ -7982,7 +8026,10 @@ CUCOREI_SHARED uint64_t cucorei_tree_last_order(const cucorei_object *root, uint
  *
  * Such a call must also end while other threads go on releasing. So each object gets a ticket when
  * it arrives, and passes that on to whatever its step queues in turn. A collector answers only for
- * the tickets that were given out before it began. */
+ * the tickets that were given out before it began.
+ *
+ * A step that answers CUCOREI_UNFINISHED goes to the ready lane, and one that answers
+ * CUCOREI_BLOCKING to the blocking lane. The manual calls that lane the blocking queue. */
 
 CUCOREI_SHARED cucorei_verdict cucorei_defer_until(cucorei_object *object, uint64_t lane,
                                                    uint64_t order) {
@@ -8194,9 +8241,11 @@ CUCOREI_SHARED void cucorei_collector_end(const cucorei_collector *collector) {
  * one of its objects to another is a hold. The object is destroyed when the word reaches zero.
  *
  * Only this file touches the word. Once others can see the object, it changes only by an atomic
- * read-modify-write, and never again after it has been zero. That is what makes a weak list safe: a
- * look-up uses cucorei_object_try_hold under the list's lock, and the object's destroy step takes
- * it out of the list under the same lock.
+ * read-modify-write, and never again after it has been zero.
+ *
+ * A weak list is one that does not hold its members, and the rule above makes it safe. A look-up
+ * uses cucorei_object_try_hold under the list's lock, and the object's destroy step takes it out of
+ * the list under the same lock.
  *
  * An object can be a part of another, as the built-in resource is of its context. Then it has no
  * counts of its own, and whatever is done to it counts on the whole. */
@@ -9268,7 +9317,10 @@ CUCOREI_SHARED void cucorei_object_set_owner(void *created, void *owner) {
  * The library builds without NVIDIA's headers, so it declares what it needs of them itself. Each
  * mirror has NVIDIA's name with cucorei_ or CUCOREI_ before it, and the same size, layout or value.
  * The types and constants are written as lists, so that a test can check each line against NVIDIA's
- * headers. */
+ * headers.
+ *
+ * It includes no header of DLPack's or of Windows either, and public signatures name others'
+ * types by their struct tags. tests/checks/abi.sh holds the mirrors against the real headers. */
 
 /* Each row is X(NVIDIA's name for a type, an equivalent C type). */
 #define CUCOREI_ABI_TYPES(X)                                            \
@@ -9866,7 +9918,7 @@ typedef struct cucorei_CUcheckpointRestoreArgs {
  * A row of the driver's list is X(name without "cu", suffix of the exported symbol, CUDA version
  * that introduced this prototype, parameters). A symbol is looked up by its exact name, so a newer
  * driver cannot change its signature. A function that is newer than CUCOREI_OLDEST_DRIVER may be
- * missing, in which case its pointer is NULL. */
+ * missing, in which case its pointer is NULL, and only the feature that needs it fails. */
 
 /* The oldest CUDA version that a driver may support, as 1000 * major + 10 * minor. */
 enum { CUCOREI_OLDEST_DRIVER = 12000 };
@@ -10443,6 +10495,70 @@ typedef void (*cucorei_cupti_completion)(cucorei_CUcontext, uint32_t, uint8_t *,
  * calls the driver through CUCOREI_CU, which turns a result into a status and sets the error. A
  * call that needs a current context, or that could break someone's global capture, is made inside a
  * scope, which leaves the thread as it found it. */
+
+/* ---- What the driver does ----
+ *
+ * The design rests on these observations of driver 580 on an H100 and an H200.
+ *
+ * What waits:
+ *   - cuMemFree of plain memory, cuMemFreeHost, cuMemHostUnregister, cuLibraryUnload,
+ *     cuCtxDestroy and a library's first use in a context wait for unrelated kernels. They stall
+ *     other threads' launches too, so a clean-up thread is no cure.
+ *   - While a thread is blocked on a stream's full queue, others wait if they record, query or
+ *     free on that stream. They also wait, whichever stream is full, if they create or destroy
+ *     an event, a stream or an executable, begin or end a capture, or create or destroy a
+ *     texture. A full queue with no thread blocked on it holds up none of these.
+ *   - Trimming or destroying a pool does not wait, and neither does a free and a sync on a
+ *     stream that has no other work. cuMemFree of a pool's memory does not wait either, but
+ *     leaves it in the pool's count of used bytes.
+ *   - cuStreamBeginCapture and cuEventCreate starve while eight threads allocate and free on the
+ *     legacy stream. cuEventCreate also starves while eight threads keep their own streams'
+ *     queues full.
+ *
+ * Streams and processes:
+ *   - Work on an explicit stream needs no current context. Creating a stream or an event does.
+ *   - A destroyed stream's handle is reused at once; its id is not.
+ *   - Freeing on a destroyed stream, destroying a stream in a forked child and loading a short
+ *     image crash.
+ *
+ * Pools and other memory:
+ *   - A thread that ends with a pool's work pending on its per-thread stream deadlocks, unless a
+ *     host function has been launched before.
+ *   - A pool unmaps an asynchronous free only after a sync of its own stream, of an event after
+ *     it, or of the context.
+ *   - Destroying a pool while its frees are pending can make a later pool's allocation crash or
+ *     hang, although NVIDIA's documents allow it. A new pool can get an old one's handle, with
+ *     its peer access. A buffer can be exported only once its pool has been.
+ *   - Destroying an imported pinned pool leaves the GPU's mapping of its memory behind. The next
+ *     pool or context to get those addresses fails with CUDA_ERROR_ALREADY_MAPPED or
+ *     CUDA_ERROR_OUT_OF_MEMORY.
+ *   - A copy between a layered array and device memory ignores a gap between the slices.
+ *   - Some failed imports of external memory close the descriptor, and some do not.
+ *
+ * Captures and graphs:
+ *   - Under a global capture, a free or query on any thread breaks it unless that thread is in
+ *     relaxed mode. Even then cuCtxSynchronize does, and so do cuStreamGetId, cuStreamGetFlags
+ *     and cuGraphLaunch on the capturing stream.
+ *   - Waiting for an event of a capture that has ended breaks the capture that waits.
+ *   - A user object's destructor runs inside a driver call or on a driver thread, perhaps long
+ *     after a sync.
+ *   - Destroying a graph's clone or its executable while another thread edits the source
+ *     crashes.
+ *   - A node gives its kernel's parameters in the form in which they were launched, and cuBLAS
+ *     uses both. Beginning or ending a capture into a graph takes time for all its nodes.
+ *   - An executable's kernel node can be changed inside a body too, and keeps its launch
+ *     attributes.
+ *   - The address of a graph's allocation is unknown to pointer queries until the graph has run.
+ *
+ * Code, launches and timing:
+ *   - A launch is quicker with its arguments packed into one block than with their addresses.
+ *   - No query gives a kernel's required size of block, and a block of one thread stands for it.
+ *     The grid of a kernel with __block_size__ is counted in clusters. Code for another GPU
+ *     loads, and lists no kernels; only a look-up fails.
+ *   - The driver's linker can log an undefined symbol and still report success.
+ *   - CUPTI's number for a stream is the driver's id, if the stream is older than CUPTI. Its
+ *     clock follows the host's, from which that of events drifts by about 7 microseconds a second.
+ */
 
 /* ---- Loading and calling the driver (driver.c) ---- */
 
@@ -12261,6 +12377,12 @@ CUCOREI_SHARED cucorei_verdict cucorei_context_destroy(cucorei_object *object);
 static const cucorei_class cucorei_context_class = {"context", cucorei_context_destroy, NULL, 0,
                                                     NULL};
 
+/* Gives the state of the context that is an object's parent. */
+static inline cucorei_context_state *cucorei_parent_state(const cucorei_object *object) {
+    CUCOREI_ASSERT(cucorei_object_is(object->parent, &cucorei_context_class));
+    return ((const cucore_context *)object->parent)->state;
+}
+
 /* Passes a label to a profiler's function, if there is one. The tool may ask the driver about the
  * handle, so its context is made current; a failure to do that is only logged. */
 CUCOREI_SHARED void cucorei_profiler_label_handle(void (*name)(void *, const char *),
@@ -12738,9 +12860,9 @@ typedef struct cucorei_holdings {
     bool was_listed;       /* They have been those of an open capture. */
     /* The rest is only for a capture of ours, while that is open. The lock guards the tables. */
     cucorei_table notes; /* The kernel for a function's handle, and the site for a node's. */
-    cucorei_table
-        participants;         /* The streams that joined, and the recorded events. All are held. */
-    cucorei_atomic is_spoilt; /* It has a node whose site could not be noted. */
+    /* The streams that joined, and the recorded events. All are held. */
+    cucorei_table participants;
+    cucorei_atomic is_spoilt;     /* It has a node whose site could not be noted. */
     cucorei_atomic latest_kernel; /* The member that it has launched last, for messages. */
     cucorei_atomic depth;         /* How many loops and branches it is inside. */
 } cucorei_holdings;
@@ -12811,6 +12933,14 @@ CUCOREI_SHARED cucorei_holdings *cucorei_holdings_new(void);
 /* Asks the driver about a stream's capture. The last nodes are left out. */
 CUCOREI_SHARED cucore_status cucorei_stream_get_capture_info(const cucore_stream *stream,
                                                              cucorei_capture_info *info);
+
+/* Does the same, and asks for the last nodes too. */
+static inline cucore_status cucorei_stream_get_capture_place(const cucore_stream *stream,
+                                                             cucorei_capture_info *info) {
+    return CUCOREI_CU(StreamGetCaptureInfo,
+                      (cucorei_stream_handle(stream), &info->status, &info->id, &info->graph,
+                       &info->last, &info->last_count));
+}
 
 /* Holds the holdings of the capture that a stream is part of, whoever began it. */
 CUCOREI_SHARED cucore_status cucorei_holdings_hold_for_stream(const cucore_stream *stream,
@@ -13384,7 +13514,7 @@ CUDA_CORE_API cucore_status cucore_driver_get_symbol(const char *name, int versi
                         name, cucorei_driver.version / 1000, cucorei_driver.version % 1000 / 10);
 }
 
-/* ---- What all wrappers of one CUcontext share ----
+/* ---- The state: what all wrappers of one CUcontext share ----
  *
  * A program may wrap one context many times, as each of its plug-ins does. The wrappers find their
  * common state by the context's id, in a global list. That list is weak, except that it holds the
@@ -14691,7 +14821,11 @@ CUCOREI_SHARED CUCOREI_COLD void cucorei_stream_run_errands(cucore_stream *strea
  * memory at home there uses it.
  *
  * Each of those releases winds the stream up. That ends its leases, gives back the arena's idle
- * segments, and records a fence for all that must still know when the stream's work is over. */
+ * segments, and records a fence for all that must still know when the stream's work is over.
+ *
+ * A stream's leave is all that is done when the program lets go of it: its capture, its errands
+ * and its arena are seen to, and it parts if it has to. The wind-up is the part of that which
+ * needs the handle. */
 
 static bool cucorei_stream_has_segments(cucore_stream *stream) {
     return cucorei_atomic_load(&stream->attachments[CUCOREI_STREAM_ARENA]) &&
@@ -15246,8 +15380,7 @@ CUCOREI_SHARED cucorei_table cucorei_holdings_take_participants(cucorei_holdings
 }
 
 CUCOREI_SHARED void cucorei_participants_drop(cucorei_table participants) {
-    for (size_t i = 0; i < participants.capacity; i++)
-        cucorei_object_drop(participants.entries[i].value);
+    CUCOREI_TABLE_EACH(void, participant, &participants) cucorei_object_drop(participant);
     cucorei_alloc_free(participants.entries);
 }
 
@@ -15322,9 +15455,13 @@ CUCOREI_SHARED cucore_status cucorei_holdings_hold_for_stream(const cucore_strea
  * object's birth, which is its allocation. lifetime.c deals with both ends of that life.
  *
  * Taking an object's lock is most of what a use costs. So a call takes it before its work only if
- * the stream is new to the object, and the object has a word that says which streams are not. The
- * high half of that word is the number of a stream, and the low half has a bit for that stream and
- * for each of the next 31. A program's busy streams tend to have been created together. */
+ * the stream is new to the object, and the object has a word that says which streams are not. Those
+ * are called familiar. The high half of that word is the number of a stream, and the low half has a
+ * bit for that stream and for each of the next 31. A program's busy streams tend to have been
+ * created together.
+ *
+ * A use may have a deputy, which knows of later work than the use's own marker does. That is a
+ * lease (lease.c) or a ledger (ledger.c). */
 
 enum { CUCOREI_FAMILIAR_STREAMS = 32 };
 
@@ -16316,7 +16453,7 @@ CUCOREI_SHARED CUCOREI_INLINE cucore_status cucorei_work_end_inline(cucorei_work
 /* ---- Events, and streams that wait ---- */
 
 CUCOREI_SHARED cucorei_context_state *cucorei_event_state(const cucore_event *event) {
-    return ((cucore_context *)event->object.parent)->state;
+    return cucorei_parent_state(&event->object);
 }
 
 CUCOREI_SHARED cucorei_verdict cucorei_event_destroy(cucorei_object *object) {
@@ -16927,6 +17064,11 @@ static inline size_t cucorei_excess(size_t amount, size_t limit) {
     return amount > limit ? amount - limit : 0;
 }
 
+/* Rounds a size up to a multiple of a unit. The sum of the two must not wrap around. */
+static inline size_t cucorei_round_up(size_t size, size_t unit) {
+    return (size + unit - 1) / unit * unit;
+}
+
 /* Whether a size is so large that it must have been a negative number. */
 static inline bool cucorei_size_is_negative(size_t size) {
     return size > (size_t)PTRDIFF_MAX;
@@ -17092,7 +17234,8 @@ CUCOREI_SHARED bool cucorei_free_after_gathering(cucorei_tracked *tracked, cucor
 
 /* ---- The directory of addresses (directory.c) ---- */
 
-/* This is a range of addresses. It lies inside the segment or the buffer that it stands for. */
+/* A listing is one range of addresses in the directory. It lies inside the segment or the buffer
+ * that it stands for. */
 typedef struct cucorei_listing {
     uintptr_t start;
     size_t size;
@@ -17261,7 +17404,7 @@ static inline cucorei_arena *cucorei_arena_of(const cucore_stream *stream) {
     return (cucorei_arena *)cucorei_atomic_load_pointer(&stream->attachments[CUCOREI_STREAM_ARENA]);
 }
 
-/* Whether a block is a piece of another arena than that of its buffer's home. */
+/* A piece has strayed if its buffer has moved to another home than its arena's stream. */
 static inline bool cucorei_block_has_strayed(cucorei_block block, const cucore_stream *home) {
     return block.piece && block.piece->segment->arena != cucorei_arena_of(home);
 }
@@ -17521,7 +17664,7 @@ CUCOREI_SHARED void cucorei_heap_remove_arena(cucorei_arena *arena);
 #define CUCOREI_LARGEST_PIECE (CUCOREI_POOL_CHUNK << (CUCOREI_TIERS - 2))
 
 static inline size_t cucorei_piece_size_for(size_t size) {
-    return (size + CUCOREI_ALIGNMENT - 1) / CUCOREI_ALIGNMENT * CUCOREI_ALIGNMENT;
+    return cucorei_round_up(size, CUCOREI_ALIGNMENT);
 }
 
 static inline cucorei_block cucorei_piece_block(cucorei_piece *piece) {
@@ -18004,7 +18147,8 @@ CUCOREI_SHARED cucore_buffer *cucorei_buffer_hold_at(uintptr_t address, bool *is
 
 /* ---- Keeping released buffers until the open captures have ended (watch.c) ---- */
 
-/* A capture of ours has one of these from its start until it has been scanned. */
+/* A watch is the time from the start of a capture of ours until it has been scanned, during which
+ * released buffers are kept. */
 typedef struct cucorei_watch {
     uint64_t number; /* Watches are numbered from 1. */
     const cucorei_thread *thread;
@@ -18629,8 +18773,7 @@ CUCOREI_SHARED cucore_mr *cucorei_mr_new_in_context(cucore_context *context, int
 }
 
 CUCOREI_SHARED cucorei_context_state *cucorei_mr_state(const cucore_mr *mr) {
-    CUCOREI_ASSERT(cucorei_object_is(mr->object.parent, &cucorei_context_class));
-    return ((const cucore_context *)mr->object.parent)->state;
+    return cucorei_parent_state(&mr->object);
 }
 
 static cucore_status cucorei_host_allocate(cucore_mr *mr, size_t size, cucore_stream *stream,
@@ -20428,8 +20571,7 @@ CUCOREI_SHARED size_t cucorei_swing_in_pool(const cucorei_pool *pool) {
  * context, and all those of a separate context that is not the library's. */
 
 CUCOREI_SHARED bool cucorei_heap_is_wanted(void) {
-    const char *no_cache = cucorei_environment_get("CUDA_CORE_NO_CACHE");
-    return !cucorei_globals.config.no_cache && (!no_cache || strcmp(no_cache, "0") == 0);
+    return !cucorei_globals.config.no_cache && !cucorei_environment_is_on("CUDA_CORE_NO_CACHE");
 }
 
 CUCOREI_SHARED cucore_status cucorei_heap_create(cucorei_pool *pool) {
@@ -20469,9 +20611,7 @@ CUCOREI_SHARED void cucorei_heap_destroy(cucorei_pool *pool) {
     if (!heap) return;
     for (size_t shard = 0; shard < CUCOREI_SHARDS; shard++) {
         const cucorei_table *table = &heap->bare[shard].by_address;
-        for (size_t i = 0; i < table->capacity; i++)
-            if (table->entries[i].value)
-                cucorei_heap_forget_piece((cucorei_piece *)table->entries[i].value);
+        CUCOREI_TABLE_EACH(cucorei_piece, piece, table) cucorei_heap_forget_piece(piece);
         cucorei_alloc_free(table->entries);
     }
     /* Only orphans are left, since any other arena holds the pool. */
@@ -20583,7 +20723,7 @@ static size_t cucorei_segment_size_for(const cucorei_arena *arena, size_t size) 
     if (is_small) return CUCOREI_MAX(wanted, size);
     /* Room for a whole number of such pieces wastes nothing if all are alike. */
     size_t whole = CUCOREI_MAX(wanted / size, 1) * size;
-    return (whole + page - 1) / page * page;
+    return cucorei_round_up(whole, page);
 }
 
 static cucore_status cucorei_heap_cut(cucorei_arena *arena, size_t size, cucorei_reach reach,
@@ -20674,7 +20814,11 @@ CUCOREI_SHARED cucore_status cucorei_heap_find_piece(cucorei_arena *arena, size_
  *
  * An arena reports to the heap only when it has more idle than ever since its last exact report. So
  * the heap's sums are upper bounds, and a stream that reuses its segments touches nothing shared.
- */
+ *
+ * An idle segment is hidden: the program has released its memory, but other allocators cannot
+ * have that. Its cost is its size plus one chunk of the pool, which it may keep mapped. To pay
+ * is to give segments back. An arena is closed once its stream has been released, and is an
+ * orphan once that stream has gone. */
 
 static bool cucorei_pool_is_on_device(const cucorei_pool *pool) {
     return pool->kind == CUCORE_MEMORY_DEVICE;
@@ -23287,7 +23431,7 @@ typedef struct cucorei_virtual {
  * around. */
 static size_t cucorei_virtual_block_size(const cucore_mr *mr, size_t size) {
     size_t page = ((const cucorei_virtual *)mr->self)->page;
-    return (CUCOREI_MIN(size, (size_t)PTRDIFF_MAX) + page - 1) / page * page;
+    return cucorei_round_up(CUCOREI_MIN(size, (size_t)PTRDIFF_MAX), page);
 }
 
 static size_t cucorei_virtual_range_size(const cucore_mr *mr, size_t mapped) {
@@ -24360,9 +24504,10 @@ CUCOREI_SHARED cucore_status cucorei_stock_trim(const cucorei_context_state *sta
 /* ---- Staging: the way between the GPU and what it cannot reach ----
  *
  * Ordinary memory, strided views of it and files all cross the bus in the same way. The copy is cut
- * into chunks, each of which passes through a pinned block of the context's stock. The crew fills
- * or empties a chunk in pieces, while other chunks are crossing on the caller's stream. Only the
- * calling thread talks to the driver.
+ * into chunks, each of which passes through a pinned block of the context's stock (stock.c). The
+ * crew (base/crew.c) fills or empties a chunk in pieces, while other chunks are crossing on the
+ * caller's stream. Only the calling thread talks to the driver. A caller gives one function, which
+ * moves a range of bytes on the host: a memcpy, a gather or a read of a file.
  *
  * A chunk is started, offered to the crew, and finished, each in the order of the copy:
  *
@@ -25173,8 +25318,7 @@ CUDA_CORE_API cucore_status cucore_copy_to_file(cucore_stream *stream, const cha
 enum { CUCOREI_PACKED_ALIGNMENT = 16 };
 
 static size_t cucorei_packed_size(size_t size) {
-    return (size + CUCOREI_PACKED_ALIGNMENT - 1) / CUCOREI_PACKED_ALIGNMENT *
-           CUCOREI_PACKED_ALIGNMENT;
+    return cucorei_round_up(size, CUCOREI_PACKED_ALIGNMENT);
 }
 
 /* The items that share one block, which are those from `first` to before `end` that go this way. */
@@ -26365,9 +26509,9 @@ typedef struct cucorei_ipc_import {
     bool plain; /* The memory is not from a pool. */
 } cucorei_ipc_import;
 
-/* Gives a mapping's key in the table, which must not be 0. */
+/* Gives a mapping's key in the table. */
 static uintptr_t cucorei_ipc_mapping_hash(const cucorei_ipc_mapping *mapping) {
-    return cucorei_checksum(&mapping->key, sizeof mapping->key) | 1;
+    return cucorei_key_of_bytes(&mapping->key, sizeof mapping->key);
 }
 
 /* Gives up the lock of the mappings. If nothing is mapped any more, it frees the table's memory. */
@@ -27231,9 +27375,6 @@ CUCOREI_SHARED bool cucorei_scan_has_failed(const cucorei_include_scan *scan);
 /* Notes why the probes may be incomplete, unless there is an earlier reason. */
 CUCOREI_SHARED CUCOREI_PRINTF(2) void cucorei_scan_note_gap(cucorei_include_scan *scan,
                                                             const char *format, ...);
-
-/* Returns the key for a text in one of the scan's tables. */
-CUCOREI_SHARED uintptr_t cucorei_scan_key(const char *text, size_t length);
 
 /* Sets the value of a key in a table, or else scan->failed. */
 CUCOREI_SHARED void cucorei_scan_remember(cucorei_include_scan *scan, cucorei_table *table,
@@ -30050,16 +30191,9 @@ CUCOREI_SHARED CUCOREI_PRINTF(2) void cucorei_scan_note_gap(cucorei_include_scan
     va_end(arguments);
 }
 
-CUCOREI_SHARED uintptr_t cucorei_scan_key(const char *text, size_t length) {
-    return cucorei_checksum(text, length) | 1; /* no key may be 0 */
-}
-
 CUCOREI_SHARED void cucorei_scan_remember(cucorei_include_scan *scan, cucorei_table *table,
                                           uintptr_t key, void *value) {
-    if (cucorei_table_reserve(table))
-        cucorei_table_insert(table, key)->value = value;
-    else
-        scan->failed = true;
+    if (!cucorei_table_put(table, key, value)) scan->failed = true;
 }
 
 CUCOREI_SHARED void cucorei_scan_add_key(cucorei_include_scan *scan, cucorei_table *set,
@@ -30093,7 +30227,7 @@ static void cucorei_scan_probe(cucorei_include_scan *scan, const char *path, uin
 
 /* Returns whether a path has been tried before, and notes that it has been now. */
 static bool cucorei_scan_has_tried(cucorei_include_scan *scan, const char *path) {
-    uintptr_t key = cucorei_scan_key(path, strlen(path));
+    uintptr_t key = cucorei_key_of_bytes(path, strlen(path));
     if (cucorei_table_find(&scan->tried, key)) return true;
     cucorei_scan_add_key(scan, &scan->tried, key);
     return false;
@@ -30144,7 +30278,7 @@ static cucorei_found_header *cucorei_scan_try(cucorei_include_scan *scan, const 
         cucorei_scan_note_gap(scan, "the path of \"%.64s\" is too long", name);
         return NULL;
     }
-    uintptr_t key = cucorei_scan_key(path, strlen(path));
+    uintptr_t key = cucorei_key_of_bytes(path, strlen(path));
     void *known = cucorei_table_find(&scan->paths, key);
     if (known) return known == scan ? NULL : (cucorei_found_header *)known;
     if (scan->paths.count >= CUCOREI_SCAN_MAX_PATHS) {
@@ -30183,7 +30317,7 @@ static cucorei_found_header *cucorei_scan_try_toolkit(cucorei_include_scan *scan
         header =
             cucorei_scan_try_folders(scan, &scan->toolkit->folders, name, CUCOREI_FROM_TOOLKIT);
     if (header || !text) return header;
-    uintptr_t key = cucorei_scan_key(name, strlen(name));
+    uintptr_t key = cucorei_key_of_bytes(name, strlen(name));
     header = (cucorei_found_header *)cucorei_table_find(&scan->standard, key);
     if (header) return header;
     header = cucorei_scan_add(scan, name, text, CUCOREI_FROM_TOOLKIT);
@@ -30196,7 +30330,7 @@ CUCOREI_SHARED cucorei_found_header *cucorei_scan_resolve(cucorei_include_scan *
                                                           const cucorei_found_header *beside,
                                                           bool *is_hidden) {
     cucorei_found_header *header = (cucorei_found_header *)cucorei_table_find(
-        &scan->in_memory, cucorei_scan_key(name, strlen(name)));
+        &scan->in_memory, cucorei_key_of_bytes(name, strlen(name)));
     *is_hidden = false;
     if (header) return header;
     if (cucorei_path_is_absolute(name))
@@ -30332,7 +30466,7 @@ static void cucorei_scan_add_texts(cucorei_include_scan *scan) {
         cucorei_scan_add(scan, build->name, (const char *)build->source.data, CUCOREI_FROM_PROGRAM);
     if (found) found->has_no_folder = !build->is_from_file;
     for (const cucore_header *header = build->options.headers; header && header->name; header++) {
-        uintptr_t key = cucorei_scan_key(header->name, strlen(header->name));
+        uintptr_t key = cucorei_key_of_bytes(header->name, strlen(header->name));
         found = cucorei_scan_add(scan, header->name, cucorei_text_skip_bom(header->source),
                                  CUCOREI_FROM_PROGRAM);
         if (!found) return;
@@ -30571,7 +30705,7 @@ static void cucorei_blob_append_line(cucorei_blob *blob, const char *at) {
  * that follows the macro's name, as a string. A place is an offset plus one. */
 CUCOREI_SHARED void cucorei_scan_add_definition(cucorei_include_scan *scan, const char *name) {
     size_t length = cucorei_scan_word_length(name);
-    uintptr_t key = cucorei_scan_key(name, length);
+    uintptr_t key = cucorei_key_of_bytes(name, length);
     void *previous = cucorei_table_find(&scan->macros, key);
     cucorei_scan_remember(scan, &scan->macros, key, (void *)(scan->definitions.size + 1));
     cucorei_blob_append(&scan->definitions, &previous, sizeof previous);
@@ -30680,7 +30814,7 @@ static void cucorei_expansion_apply(cucorei_include_scan *scan, cucorei_expansio
     cucorei_macro_append_body(results, body, parameters, arguments);
     cucorei_blob_append_string(results, "", rest);
     if (results->failed) return;
-    uintptr_t key = cucorei_scan_key(results->data + start, results->size - start);
+    uintptr_t key = cucorei_key_of_bytes(results->data + start, results->size - start);
     if (expansion->seen.count >= CUCOREI_MAX_EXPANSIONS ||
         results->size - start > CUCOREI_MAX_EXPANSION_LENGTH)
         expansion->is_complete = false;
@@ -30702,7 +30836,7 @@ static void cucorei_expansion_step(cucorei_include_scan *scan, cucorei_expansion
     for (const char *word = expansion->current.data; *word && expansion->is_complete;) {
         size_t length = cucorei_scan_word_length(word);
         void *place =
-            length ? cucorei_table_find(&scan->macros, cucorei_scan_key(word, length)) : NULL;
+            length ? cucorei_table_find(&scan->macros, cucorei_key_of_bytes(word, length)) : NULL;
         if (cucorei_word_may_be_predefined(word, length)) expansion->is_complete = false;
         while (place) {
             const char *entry = scan->definitions.data + ((uintptr_t)place - 1);
@@ -30852,7 +30986,7 @@ typedef struct cucorei_supplied_names {
 /* Chooses each standard header that the program and the toolkit lack. */
 static void cucorei_supply_choose_standard(cucorei_include_scan *scan, cucorei_table *chosen) {
     for (const cucore_header *header = cucorei_standard_headers(); header->name; header++) {
-        uintptr_t key = cucorei_scan_key(header->name, strlen(header->name));
+        uintptr_t key = cucorei_key_of_bytes(header->name, strlen(header->name));
         bool exists = cucorei_table_find(&scan->in_memory, key) ||
                       cucorei_folders_have_file(scan, &scan->folders, header->name) ||
                       (cucorei_toolkit_may_have(scan->toolkit, header->name) &&
@@ -30874,7 +31008,7 @@ static bool cucorei_supply_mark(cucorei_found_header *header) {
 static bool cucorei_supply_consider(cucorei_include_scan *scan, const cucorei_include *include,
                                     cucorei_supplied_names *names, cucorei_blob *out) {
     const char *name = scan->names.data + include->name_at;
-    uintptr_t key = cucorei_scan_key(name, strlen(name));
+    uintptr_t key = cucorei_key_of_bytes(name, strlen(name));
     cucorei_found_header *header = include->header;
     bool is_forwarded = cucorei_table_find(&names->forwarded, key) != NULL;
     bool name_is_taken = is_forwarded || cucorei_table_find(&names->standard, key);
@@ -30954,7 +31088,7 @@ CUCOREI_SHARED cucore_status cucorei_supply_texts(cucorei_include_scan *scan, bo
         if (header->origin == CUCOREI_FROM_PROGRAM && header != scan->flags)
             cucorei_supply_append_header(scan, header, headers);
     for (const cucore_header *header = cucorei_standard_headers(); header->name; header++) {
-        uintptr_t key = cucorei_scan_key(header->name, strlen(header->name));
+        uintptr_t key = cucorei_key_of_bytes(header->name, strlen(header->name));
         if (cucorei_table_find(&names.standard, key) && !cucorei_table_find(&names.forwarded, key))
             cucorei_supply_append_standard(scan, header, headers);
     }
@@ -31394,7 +31528,7 @@ typedef struct cucorei_definitions {
 static cucore_status cucorei_definitions_add(cucorei_definitions *seen, const char *name,
                                              size_t length) {
     const size_t longest_quoted = 512;
-    uint64_t key = cucorei_checksum(name, length) | 1; /* no key may be 0 */
+    uintptr_t key = cucorei_key_of_bytes(name, length);
     CUCOREI_GOT(cucorei_table_reserve(&seen->owners));
     cucorei_table_entry *entry = cucorei_table_insert(&seen->owners, key);
     size_t owner = (uintptr_t)entry->value;
@@ -32899,7 +33033,7 @@ CUCOREI_SHARED cucore_status cucorei_kernel_add_binding(cucore_kernel *kernel,
 static CUCOREI_COLD cucore_status cucorei_kernel_bind_slow(cucore_kernel *kernel,
                                                            const cucorei_context_state *state,
                                                            cucorei_kernel_binding **binding) {
-    if (kernel->function && ((cucore_context *)kernel->tracked.object.parent)->state != state)
+    if (kernel->function && cucorei_parent_state(&kernel->tracked.object) != state)
         return CUCOREI_INVALID("kernel %s is a CUfunction of another context", kernel->name);
     CUCOREI_RETURN_IN(state->handle, cucorei_kernel_add_binding(kernel, state, binding));
 }
@@ -36287,7 +36421,7 @@ CUCOREI_SHARED cucorei_axis cucorei_plan_remove_axis(cucorei_plan *plan, int ind
  * plan, which cannot be used again. */
 CUCOREI_SHARED void cucorei_route_copy_on_host(cucorei_route *route);
 
-/* Does the same for a conversion, whose plan is in bits, between two cucorei_element_types. */
+/* Does the same for a conversion, whose plan is in bits, between two element types. */
 CUCOREI_SHARED void cucorei_route_convert_on_host(cucorei_route *route, int from, int to);
 
 /* Copies one row of runs, each of `run` bytes. */
@@ -36463,6 +36597,18 @@ CUCOREI_SHARED cucore_status cucorei_view_copy_between_devices(cucore_stream *st
                                                                const cucore_view *target,
                                                                const cucore_view *source,
                                                                cucorei_route *spare);
+
+/* Gives the end of a message that refuses a dtype because its elements are not single numbers. */
+static inline const char *cucorei_dtype_advice(cucore_dtype dtype) {
+    if (dtype.code != CUCORE_DTYPE_COMPLEX && dtype.code != CUCORE_DTYPE_BCOMPLEX) return "";
+    return "; for the two parts of complex numbers, add a last axis with cucore_view_unsqueeze, "
+           "and call cucore_view_reinterpret";
+}
+
+/* Checks that two valid views have one shape. Messages call them by these names. */
+CUCOREI_SHARED cucore_status cucorei_view_check_same_shape(const cucore_view *a, const char *a_name,
+                                                           const cucore_view *b,
+                                                           const char *b_name);
 
 /* Checks that the target is not read-only, and has the source's shape. */
 CUCOREI_SHARED cucore_status cucorei_view_check_pair(const cucore_view *target,
@@ -37075,8 +37221,12 @@ CUDA_CORE_API cucore_span cucore_view_span(const cucore_view *view) {
                                                    : cucore_span_of(NULL);
 }
 
-/* Describes a valid view's elements, and how its layout differs from a row-major one. */
-static cucorei_arg_note cucorei_view_make_note(const cucore_view *view) {
+/* Describes a valid view's elements, and how its layout differs from a row-major one.
+ *
+ * Only validation and profiles read this, but it is made even while neither is on. The program, or
+ * an input, may keep an argument until a profile starts, or until the library starts validating. */
+static cucorei_arg_note cucorei_view_make_note(const cucore_view *view,
+                                               const cucorei_view_bounds *extent) {
     cucorei_arg_note note = {CUCOREI_FORM_POINTER, CUCOREI_FORM_UNKNOWN, 0, 0, 0};
     bool is_integer = view->dtype.code == CUCORE_DTYPE_INT || view->dtype.code == CUCORE_DTYPE_UINT;
     bool is_float =
@@ -37096,7 +37246,8 @@ static cucorei_arg_note cucorei_view_make_note(const cucore_view *view) {
         if (pitch && stride % pitch) is_regular = false;
         inner_extent += (view->shape[axis] - 1) * stride;
     }
-    if (cucore_view_count(view) * size < cucore_view_extent(view)) flags |= CUCOREI_VIEW_HAS_GAPS;
+    if ((size_t)extent->count * size < (size_t)(extent->high - extent->low))
+        flags |= CUCOREI_VIEW_HAS_GAPS;
     if (is_regular && !(flags & CUCOREI_VIEW_IS_REORDERED) && size &&
         (uint64_t)pitch <= UINT_MAX / size)
         note.pitch = (unsigned)((size_t)pitch * size);
@@ -37107,15 +37258,16 @@ static cucorei_arg_note cucorei_view_make_note(const cucore_view *view) {
 /* The argument is a span from the view's first element, since a kernel gets only that address.
  * A view that is invalid, or reaches outside its buffer, becomes a span that the launch refuses. */
 CUDA_CORE_API cucore_arg cucore_arg_view(const cucore_view *view) {
-    cucore_span span = cucore_view_span(view);
-    bool inside = span.size != CUCOREI_SPAN_INVALID_SIZE &&
-                  (!cucorei_object_is(span.buffer, &cucorei_buffer_class) ||
-                   cucorei_buffer_contains(span.buffer, span.data, span.size));
+    cucorei_view_bounds extent;
+    if (!cucorei_view_try_measure(view, &extent)) return cucore_arg_span(cucore_span_of(NULL));
+    cucore_span span = cucorei_view_span(view, &extent);
+    bool inside = !cucorei_object_is(span.buffer, &cucorei_buffer_class) ||
+                  cucorei_buffer_contains(span.buffer, span.data, span.size);
     if (!inside) return cucore_arg_span(cucore_span_of(NULL));
     /* With a negative stride, the view's bytes begin before its pointer. */
     size_t size = span.data == view->data ? span.size : 0;
     cucore_arg arg = cucore_arg_span(cucorei_span(view->data, size, view->buffer));
-    if (span.size) arg.note = cucorei_view_make_note(view);
+    if (span.size) arg.note = cucorei_view_make_note(view, &extent);
     if (view->location.kind == CUCORE_MEMORY_HOST) arg.kind = CUCORE_ARG_HOST_SPAN;
     return arg;
 }
@@ -38893,17 +39045,24 @@ CUCOREI_SHARED cucore_status cucorei_view_check_target(const cucore_view *target
     return CUCORE_OK;
 }
 
+/* This is kept out of its callers, or their frames would have its texts while they copy. */
+CUCOREI_SHARED CUCOREI_NOINLINE cucore_status cucorei_view_check_same_shape(const cucore_view *a,
+                                                                            const char *a_name,
+                                                                            const cucore_view *b,
+                                                                            const char *b_name) {
+    cucorei_dims_text shapes[2];
+    if (a->ndim == b->ndim && memcmp(a->shape, b->shape, (size_t)a->ndim * sizeof(int64_t)) == 0)
+        return CUCORE_OK;
+    return CUCOREI_INVALID(
+        "%s has shape [%s] but %s has [%s]; permute, reshape or broadcast one first", a_name,
+        cucorei_dims_format(&shapes[0], a->shape, a->ndim), b_name,
+        cucorei_dims_format(&shapes[1], b->shape, b->ndim));
+}
+
 CUCOREI_SHARED cucore_status cucorei_view_check_pair(const cucore_view *target,
                                                      const cucore_view *source) {
-    cucorei_dims_text shapes[2];
     if (cucorei_view_is_read_only(target)) return CUCOREI_INVALID("target is read-only");
-    if (target->ndim != source->ndim ||
-        memcmp(target->shape, source->shape, (size_t)target->ndim * sizeof(int64_t)) != 0)
-        return CUCOREI_INVALID(
-            "target has shape [%s] but source has [%s]; permute, reshape or broadcast one first",
-            cucorei_dims_format(&shapes[0], target->shape, target->ndim),
-            cucorei_dims_format(&shapes[1], source->shape, source->ndim));
-    return CUCORE_OK;
+    return cucorei_view_check_same_shape(target, "target", source, "source");
 }
 
 CUDA_CORE_API cucore_status cucore_view_copy(cucore_stream *stream, const cucore_view *target,
@@ -39030,8 +39189,9 @@ static cucore_status cucorei_view_need_number(const cucore_view *view, const cha
     if (cucorei_element_type_of(view->dtype) >= 0) return CUCORE_OK;
     return CUCOREI_UNSUPPORTED("%s has dtype %s; numbers convert only between bool, integers of 8 "
                                "to 64 bits, float16 to float64, bfloat16, float8_e4m3fn and "
-                               "float8_e5m2",
-                               name, cucore_dtype_name(view->dtype, dtype));
+                               "float8_e5m2%s",
+                               name, cucore_dtype_name(view->dtype, dtype),
+                               cucorei_dtype_advice(view->dtype));
 }
 
 static bool cucorei_view_is_aligned(const cucore_view *view) {
@@ -40740,7 +40900,7 @@ static cucorei_CUtensorMap *cucorei_tensor_map_descriptor(const cucore_tensor_ma
 }
 
 static cucorei_CUcontext cucorei_tensor_map_context(const cucore_tensor_map *map) {
-    return ((const cucore_context *)map->object.parent)->state->handle;
+    return cucorei_parent_state(&map->object)->handle;
 }
 
 /* Makes the map hold the buffer of its latest view, which may be NULL, and drops the buffer that it
@@ -40802,8 +40962,8 @@ static cucore_status cucorei_tensor_map_init(cucore_tensor_map *map, const cucor
     CUCOREI_TRY(im2col ? cucorei_tma_set_im2col(im2col, &body->layout)
                        : cucorei_tma_set_box(box, &body->layout));
     body->dtype = view->dtype;
-    CUCOREI_TRY(cucorei_tma_check_device(((cucore_context *)map->object.parent)->state->device,
-                                         &body->layout, im2col));
+    CUCOREI_TRY(cucorei_tma_check_device(cucorei_parent_state(&map->object)->device, &body->layout,
+                                         im2col));
     CUCOREI_TRY(cucorei_tensor_map_check_address(map, view));
     CUCOREI_RETURN_IN(cucorei_tensor_map_context(map),
                       cucorei_tensor_map_encode(map, view->data, im2col));
@@ -41800,8 +41960,7 @@ static bool cucorei_launches_need_no_keeper(const cucore_graph *graph, const voi
 static bool cucorei_holdings_need_no_keeper(const cucore_graph *graph,
                                             const cucorei_holdings *former,
                                             const cucorei_holdings *successor) {
-    for (size_t i = 0; i < former->members.capacity; i++) {
-        const void *member = former->members.entries[i].value;
+    CUCOREI_TABLE_EACH(const void, member, &former->members) {
         bool stays = successor && cucorei_table_find(&successor->members, (uintptr_t)member);
         if (!stays && !cucorei_launches_need_no_keeper(graph, member)) return false;
     }
@@ -42098,9 +42257,8 @@ CUCOREI_SHARED CUCOREI_NOINLINE cucore_status cucorei_body_check(cucorei_CUgraph
 }
 
 CUCOREI_SHARED cucore_status cucorei_body_check_all(const cucorei_graph_definition *definition) {
-    for (size_t i = 0; i < definition->nodes.capacity; i++) {
-        const cucorei_node *node = (const cucorei_node *)definition->nodes.entries[i].value;
-        for (unsigned body = 0; node && body < node->body_count; body++)
+    CUCOREI_TABLE_EACH(const cucorei_node, node, &definition->nodes) {
+        for (unsigned body = 0; body < node->body_count; body++)
             CUCOREI_TRY(cucorei_body_check(node->bodies[body]));
     }
     return CUCORE_OK;
@@ -42141,13 +42299,10 @@ static cucorei_feed *cucorei_feed_of(const cucorei_graph_definition *definition,
     return (cucorei_feed *)cucorei_table_find(&definition->feeds, (uintptr_t)input);
 }
 
-/* A site's inputs lie among the vacant entries of a table. These two go through that. */
-static size_t cucorei_site_entries(const cucorei_site *site) {
-    return site ? site->inputs->members.capacity : 0;
-}
-
-static cucore_input *cucorei_site_input_at(const cucorei_site *site, size_t index) {
-    return (cucore_input *)site->inputs->members.entries[index].value;
+/* Gives the inputs of a site. One that is NULL has none. */
+static const cucorei_table *cucorei_site_inputs(const cucorei_site *site) {
+    static const cucorei_table none = {NULL, 0, 0};
+    return site ? &site->inputs->members : &none;
 }
 
 static cucore_status cucorei_feed_prepare(cucorei_graph_definition *definition,
@@ -42167,9 +42322,8 @@ static cucore_status cucorei_feed_prepare(cucorei_graph_definition *definition,
 
 CUCOREI_SHARED cucore_status cucorei_feeds_prepare(cucorei_graph_definition *definition,
                                                    const cucorei_site *site) {
-    for (size_t i = 0; i < cucorei_site_entries(site); i++)
-        if (cucorei_site_input_at(site, i))
-            CUCOREI_TRY(cucorei_feed_prepare(definition, cucorei_site_input_at(site, i)));
+    CUCOREI_TABLE_EACH(cucore_input, input, cucorei_site_inputs(site))
+        CUCOREI_TRY(cucorei_feed_prepare(definition, input));
     return CUCORE_OK;
 }
 
@@ -42177,13 +42331,13 @@ CUCOREI_SHARED cucore_status cucorei_feeds_prepare(cucorei_graph_definition *def
 CUCOREI_SHARED void cucorei_feeds_connect(cucorei_graph_definition *definition,
                                           cucorei_CUgraphNode handle, cucorei_node *node,
                                           cucorei_site *site, bool is_current) {
-    for (size_t i = 0; i < cucorei_site_entries(node->site); i++) {
-        cucorei_feed *feed = cucorei_feed_of(definition, cucorei_site_input_at(node->site, i));
+    CUCOREI_TABLE_EACH(const cucore_input, input, cucorei_site_inputs(node->site)) {
+        cucorei_feed *feed = cucorei_feed_of(definition, input);
         if (feed) cucorei_table_remove(&feed->nodes, (uintptr_t)handle);
     }
     node->site = site;
-    for (size_t i = 0; i < cucorei_site_entries(site); i++) {
-        cucorei_feed *feed = cucorei_feed_of(definition, cucorei_site_input_at(site, i));
+    CUCOREI_TABLE_EACH(const cucore_input, input, cucorei_site_inputs(site)) {
+        cucorei_feed *feed = cucorei_feed_of(definition, input);
         if (!feed) continue;
         if (!is_current || !feed->nodes.count) {
             feed->written = is_current ? feed->input->version : 0;
@@ -42198,10 +42352,8 @@ CUCOREI_SHARED cucore_status cucorei_site_add_for_child(cucorei_holdings *holdin
     const cucorei_graph_definition *definition = &child->definition;
     if (!definition->feeds.count) return CUCORE_OK;
     CUCOREI_TRY(cucorei_site_add(holdings, child, site));
-    for (size_t i = 0; i < definition->feeds.capacity; i++)
-        if (cucorei_feed_at(definition, i))
-            CUCOREI_TRY(
-                cucorei_holdings_add((*site)->inputs, cucorei_feed_at(definition, i)->input));
+    CUCOREI_TABLE_EACH(const cucorei_feed, feed, &definition->feeds)
+        CUCOREI_TRY(cucorei_holdings_add((*site)->inputs, feed->input));
     return CUCORE_OK;
 }
 
@@ -42243,9 +42395,8 @@ static cucore_status cucorei_feed_check_value(cucore_graph *graph, const cucorei
 }
 
 static cucore_status cucorei_feeds_check_values(cucore_graph *graph) {
-    for (size_t i = 0; i < graph->definition.feeds.capacity; i++)
-        if (cucorei_feed_at(&graph->definition, i))
-            CUCOREI_TRY(cucorei_feed_check_value(graph, cucorei_feed_at(&graph->definition, i)));
+    CUCOREI_TABLE_EACH(const cucorei_feed, feed, &graph->definition.feeds)
+        CUCOREI_TRY(cucorei_feed_check_value(graph, feed));
     return CUCORE_OK;
 }
 
@@ -42267,9 +42418,7 @@ CUCOREI_SHARED cucore_status cucorei_feeds_write(cucore_graph *graph) {
     CUCOREI_ASSERT_GRAPH_LOCKED(graph);
     CUCOREI_ASSERT_CURRENT(NULL);
     CUCOREI_TRY(cucorei_feeds_check_values(graph));
-    for (size_t i = 0; i < definition->feeds.capacity; i++) {
-        cucorei_feed *feed = cucorei_feed_at(definition, i);
-        if (!feed) continue;
+    CUCOREI_TABLE_EACH(cucorei_feed, feed, &definition->feeds) {
         if (feed->written != feed->input->version) {
             feed->written = 0;
             CUCOREI_TRY(cucorei_feed_write(feed, round));
@@ -42364,7 +42513,6 @@ static cucore_status cucorei_feed_hold(cucore_graph *graph, cucorei_feed *feed,
 }
 
 static void cucorei_feed_free(cucorei_feed *feed) {
-    if (!feed) return;
     cucorei_member_count_hold(feed->value, false);
     cucorei_object_drop(feed->value);
     cucorei_object_drop(feed->input);
@@ -42392,15 +42540,11 @@ CUCOREI_SHARED cucore_status cucorei_feeds_hold_values(cucore_graph *graph, cuco
 }
 
 CUCOREI_SHARED void cucorei_feeds_note_launch(const cucorei_graph_definition *definition) {
-    for (size_t i = 0; i < definition->feeds.capacity; i++) {
-        cucorei_feed *feed = cucorei_feed_at(definition, i);
-        if (feed) feed->awaited = feed->input->version;
-    }
+    CUCOREI_TABLE_EACH(cucorei_feed, feed, &definition->feeds) feed->awaited = feed->input->version;
 }
 
 CUCOREI_SHARED void cucorei_feeds_free(cucorei_graph_definition *definition) {
-    for (size_t i = 0; i < definition->feeds.capacity; i++)
-        cucorei_feed_free(cucorei_feed_at(definition, i));
+    CUCOREI_TABLE_EACH(cucorei_feed, feed, &definition->feeds) cucorei_feed_free(feed);
     cucorei_alloc_free(definition->feeds.entries);
 }
 
@@ -42419,7 +42563,7 @@ CUCOREI_SHARED void cucorei_feeds_free(cucorei_graph_definition *definition) {
 CUCOREI_SHARED cucorei_verdict cucorei_allocation_node_destroy(cucorei_object *object) {
     const cucorei_allocation_node *allocation = (const cucorei_allocation_node *)object;
     if (cucorei_atomic_load(&allocation->outstanding)) {
-        cucorei_CUcontext context = ((cucore_context *)object->parent)->state->handle;
+        cucorei_CUcontext context = cucorei_parent_state(object)->handle;
         cucorei_scope scope;
         cucorei_verdict verdict = cucorei_step_enter_scope(object, context, &scope);
         if (verdict != CUCOREI_DONE) return verdict;
@@ -42592,8 +42736,7 @@ static bool cucorei_graph_memory_recycle(cucore_mr *mr, cucorei_block block,
 
 static void cucorei_graph_memory_close(cucore_mr *mr) {
     cucorei_graph_memory *memory = (cucorei_graph_memory *)mr->self;
-    for (size_t i = 0; i < memory->allocations.capacity; i++)
-        cucorei_object_drop(memory->allocations.entries[i].value);
+    CUCOREI_TABLE_EACH(void, allocation, &memory->allocations) cucorei_object_drop(allocation);
     cucorei_alloc_free(memory->allocations.entries);
     cucorei_alloc_free(memory);
 }
@@ -42750,11 +42893,10 @@ static cucore_status cucorei_executable_refresh(cucore_graph *graph) {
 /* Makes the stream wait until every buffer that the graph uses has been allocated. */
 static cucore_status cucorei_graph_await_allocations(const cucorei_holdings *holdings,
                                                      cucore_stream *stream) {
-    for (size_t i = 0; i < holdings->members.capacity; i++) {
-        const cucorei_object *member = (const cucorei_object *)holdings->members.entries[i].value;
+    CUCOREI_TABLE_EACH(const cucorei_object, member, &holdings->members) {
         if (cucorei_object_is(member, &cucorei_holdings_class))
             CUCOREI_TRY(cucorei_graph_await_allocations((const cucorei_holdings *)member, stream));
-        else if (member && (member->type->traits & CUCOREI_TRACKED))
+        else if (member->type->traits & CUCOREI_TRACKED)
             CUCOREI_TRY(cucorei_tracked_await_birth((const cucorei_tracked *)member, stream));
     }
     return CUCORE_OK;
@@ -42770,8 +42912,7 @@ static cucore_status cucorei_graph_await_changed_nodes(const cucore_graph *graph
 /* Records that a launch has allocated the graph's own memory, so that releasing the graph frees
  * whatever no node has freed. */
 static void cucorei_graph_mark_allocations_live(const cucorei_holdings *holdings) {
-    for (size_t i = 0; i < holdings->members.capacity; i++) {
-        void *member = holdings->members.entries[i].value;
+    CUCOREI_TABLE_EACH(void, member, &holdings->members) {
         if (cucorei_object_is(member, &cucorei_holdings_class))
             cucorei_graph_mark_allocations_live((const cucorei_holdings *)member);
         if (!cucorei_object_is(member, &cucorei_allocation_node_class)) continue;
@@ -43053,9 +43194,8 @@ static cucore_status cucorei_graph_copy_definition(const cucorei_edit *edit, cuc
     cucorei_family_join(copy->family, edit->head);
     copy->definition.source = source->family;
     cucorei_object_hold(source->family);
-    for (size_t i = 0; i < members->capacity; i++)
-        if (members->entries[i].value)
-            CUCOREI_TRY(cucorei_holdings_add(copy->definition.holdings, members->entries[i].value));
+    CUCOREI_TABLE_EACH(void, member, members)
+        CUCOREI_TRY(cucorei_holdings_add(copy->definition.holdings, member));
     return cucorei_graph_copy_nodes(&source->definition, &copy->definition);
 }
 
@@ -43460,9 +43600,7 @@ static cucore_status cucorei_node_find_place(const cucorei_edit *edit,
     if (options->after_count)
         return CUCOREI_INVALID("the options have both a stream and nodes to come after; give one");
     CUCOREI_TRY(cucorei_stream_check(options->stream));
-    CUCOREI_TRY(CUCOREI_CU(StreamGetCaptureInfo,
-                           (cucorei_stream_handle(options->stream), &place->status, &place->id,
-                            &place->graph, &place->last, &place->last_count)));
+    CUCOREI_TRY(cucorei_stream_get_capture_place(options->stream, place));
     if (place->status == CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE &&
         place->graph == edit->graph->definition.handle)
         return CUCORE_OK;
@@ -44023,7 +44161,8 @@ CUDA_CORE_API cucore_status cucore_graph_from_body(cucore_graph *graph, cucore_n
  * capture ends, its nodes are searched for anything that could be an address, as a conservative
  * garbage collector would do. That is each aligned word of a kernel's parameters, and the operands
  * of copies and fills. The graph then holds every buffer that has such an address in it. A number
- * that only looks like one holds that buffer too, for longer than it need be.
+ * that only looks like one holds that buffer too, for longer than it need be. memory/finding.c
+ * leads from an address to a buffer, and memory/watch.c keeps what is released before the scan.
  *
  * The scan is also where a captured node that uses inputs gets connected to them. */
 
@@ -44040,8 +44179,7 @@ typedef struct cucorei_scan {
 static cucore_status cucorei_scan_address(cucorei_scan *scan, uintptr_t address) {
     if (!cucorei_directory_may_have(address)) return CUCORE_OK;
     if (cucorei_table_look_up(&scan->searched, address)) return CUCORE_OK;
-    CUCOREI_GOT(cucorei_table_reserve(&scan->searched));
-    cucorei_table_insert(&scan->searched, address);
+    CUCOREI_GOT(cucorei_table_put(&scan->searched, address, NULL));
     return cucorei_holdings_add_buffers_at(scan->holdings, address);
 }
 
@@ -44072,8 +44210,7 @@ static cucore_status cucorei_scan_count_parameters(cucorei_scan *scan, cucorei_C
     *count = known ? known - 1 : 0;
     if (known) return CUCORE_OK;
     CUCOREI_TRY(cucorei_function_count_parameters(function, NULL, count));
-    CUCOREI_GOT(cucorei_table_reserve(counts));
-    cucorei_table_insert(counts, (uintptr_t)function)->value = (void *)(uintptr_t)(*count + 1);
+    CUCOREI_GOT(cucorei_table_put(counts, (uintptr_t)function, (void *)(uintptr_t)(*count + 1)));
     return CUCORE_OK;
 }
 
@@ -44569,8 +44706,8 @@ CUDA_CORE_API cucore_status cucore_stream_query_capture(cucore_stream *stream, b
  *
  * When the driver's capture ends, the streams that had joined it become eager, and its events
  * become void. The program knows of no pause, though, and would have such a stream run work that it
- * means for the graph. So they all move on with the capture. Each stream joins it again, and each
- * event is recorded again, at the point where it goes on.
+ * means for the graph. So they all move on with the capture, and are called its participants. Each
+ * stream joins it again, and each event is recorded again, at the point where it goes on.
  *
  * The program need not wait for its other streams at the end of a body, since eagerly it could do
  * so later. The driver does need that, so it is done here. */
@@ -44585,8 +44722,8 @@ static cucore_stream *cucorei_participant_as_stream(void *participant) {
 
 static cucore_status cucorei_participants_gather(const cucorei_table *participants,
                                                  cucore_stream *origin) {
-    for (size_t i = 0; i < participants->capacity; i++) {
-        cucore_stream *stream = cucorei_participant_as_stream(participants->entries[i].value);
+    CUCOREI_TABLE_EACH(void, participant, participants) {
+        cucore_stream *stream = cucorei_participant_as_stream(participant);
         if (stream) CUCOREI_TRY(cucorei_stream_wait_stream(origin, stream));
     }
     return CUCORE_OK;
@@ -44736,9 +44873,7 @@ static cucore_status cucorei_flow_check_pause(const cucorei_edit *edit, const cu
     cucorei_capture_info info;
     size_t count = 0;
     bool is_loose = false;
-    CUCOREI_TRY(
-        CUCOREI_CU(StreamGetCaptureInfo, (cucorei_stream_handle(flow->stream), &info.status,
-                                          &info.id, &info.graph, &info.last, &info.last_count)));
+    CUCOREI_TRY(cucorei_stream_get_capture_place(flow->stream, &info));
     if (info.status != CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE ||
         info.graph != edit->graph->definition.handle)
         return CUCOREI_INVALID("the stream's capture has been broken or ended through the driver");
@@ -45290,7 +45425,7 @@ CUCOREI_SHARED cucorei_verdict cucorei_array_destroy(cucorei_object *object) {
 }
 
 CUCOREI_SHARED cucorei_context_state *cucorei_array_state(const cucore_array *array) {
-    return ((cucore_context *)array->object.parent)->state;
+    return cucorei_parent_state(&array->object);
 }
 
 typedef struct cucorei_array_format {
@@ -45878,7 +46013,7 @@ static bool cucorei_surface_destroy_scrap(const cucorei_scrap *scrap) {
 }
 
 static cucorei_context_state *cucorei_texture_state(const cucorei_texture_object *image) {
-    return ((cucore_context *)image->tracked.object.parent)->state;
+    return cucorei_parent_state(&image->tracked.object);
 }
 
 static void cucorei_texture_free_handle(const cucorei_texture_object *image) {
@@ -46212,7 +46347,7 @@ CUDA_CORE_API cucore_arg cucore_arg_surface(const cucore_surface *surface) {
  * thread has one, and stay in the deferred queue if it does not. mapping.c does the mapping. */
 
 CUCOREI_SHARED cucorei_context_state *cucorei_graphics_state(const cucore_graphics *graphics) {
-    return ((cucore_context *)graphics->object.parent)->state;
+    return cucorei_parent_state(&graphics->object);
 }
 
 /* Asks which CUDA device runs this thread's GL context. It sets no error, so it also serves to find
@@ -46955,8 +47090,8 @@ static cucorei_verdict cucorei_semaphore_destroy(cucorei_object *object) {
     cucorei_verdict verdict = cucorei_tracked_outlive_all_work(&semaphore->tracked, urgency);
     if (verdict != CUCOREI_DONE) return verdict;
     if (object->ownership.kind == CUCORE_OWNED) {
-        verdict = cucorei_step_enter_blocking_scope(
-            object, ((cucore_context *)object->parent)->state->handle, &scope);
+        verdict =
+            cucorei_step_enter_blocking_scope(object, cucorei_parent_state(object)->handle, &scope);
         if (verdict != CUCOREI_DONE) return verdict;
         cucorei_scope_leave(&scope, CUCOREI_CU(DestroyExternalSemaphore, (semaphore->handle)));
     }
@@ -46988,7 +47123,7 @@ static cucore_status cucorei_semaphore_type(cucore_external_kind kind, bool time
 static cucore_status cucorei_semaphore_import(cucore_semaphore *semaphore,
                                               const cucore_external_handle *handle, int type) {
     cucorei_CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC described;
-    CUCOREI_ASSERT_CURRENT(((cucore_context *)semaphore->tracked.object.parent)->state->handle);
+    CUCOREI_ASSERT_CURRENT(cucorei_parent_state(&semaphore->tracked.object)->handle);
     memset(&described, 0, sizeof described);
     described.type = type;
     cucorei_collect_before_creating();
@@ -47759,6 +47894,10 @@ typedef struct cucorei_name {
     char text[64];
 } cucorei_name;
 
+/* Gives how many bytes of a UTF-8 text fit in `room`, without a part of a character at the end. A
+ * malformed text loses no more than a part of a character would take. `room` is at least 3. */
+CUCOREI_SHARED size_t cucorei_text_fit(const char *text, size_t room);
+
 /* Copies a text, which may be NULL. It is cut to fit, between two characters. */
 CUCOREI_SHARED void cucorei_name_set(cucorei_name *name, const char *text);
 
@@ -47771,14 +47910,9 @@ CUCOREI_SHARED void cucorei_message_append_object(char *text, size_t capacity, c
 
 /* ---- Tables that own their values (tables.c) ---- */
 
-/* Loops over the values of a table, and declares `item` as a pointer to each. */
-#define CUCOREI_TABLE_EACH(type, item, table)                              \
-    for (size_t item##_at = 0; item##_at < (table)->capacity; item##_at++) \
-        for (type *item = (type *)(table)->entries[item##_at].value; item; item = NULL)
-
-/* Makes a key of a hash. Two different things are very unlikely to get the same. */
+/* Makes a key of a hash. */
 static inline uintptr_t cucorei_hash_to_key(cucorei_hash hash) {
-    return (uintptr_t)cucorei_checksum(&hash, sizeof hash) | 1;
+    return cucorei_key_of_bytes(&hash, sizeof hash);
 }
 
 /* Gives a key's value, and makes a zeroed one of this size if need be. It is NULL without memory.
@@ -47944,6 +48078,9 @@ CUCOREI_SHARED cucore_status cucorei_memory_count_on_device(const cucorei_contex
 /* Validation. One global lock guards all that it knows, and its holder never waits for the GPU.
  * Unless a comment says otherwise, a function here that is given no notice or deed needs that lock.
  *
+ * deed.c turns a call's arguments into accesses. clocks.c has the vector clocks, history.c finds
+ * races with them, and types.c says where a kernel's types come from.
+ *
  * If host memory runs out, a check is left undone. Only a lost order would make for false reports,
  * so after that no more races are reported. */
 
@@ -48068,6 +48205,11 @@ CUCOREI_SHARED bool cucorei_has_warned(cucorei_hash place);
 
 /* Notes that an order has been lost for lack of memory. */
 CUCOREI_SHARED void cucorei_validation_go_blind(void);
+
+/* Does that for a deed, if validation is on, and takes the lock. The host may wait for a deed's
+ * work through the deed itself, one of its buffers or its event, so to lose any is to lose an
+ * order. */
+CUCOREI_SHARED void cucorei_deed_note_loss(void);
 
 /* ---- Released objects (quarantine.c) ---- */
 
@@ -48340,8 +48482,8 @@ CUCOREI_SHARED void cucorei_faults_explain(const cucorei_message *message);
 CUCOREI_SHARED void cucorei_faults_forget(cucorei_CUcontext context);
 
 /* Profiles. A recording is what one profile has learnt. A context's timer feeds the recordings that
- * are attached to it, from events of its own or from CUPTI's records. Times are in nanoseconds, on
- * the clock of cucorei_os_fine_time. */
+ * are attached to it, from events of its own (timer.c) or from CUPTI's records (activity.c). Times
+ * are in nanoseconds, on the clock of cucorei_os_fine_time. */
 
 /* ---- What a profile has learnt (recording.c) ---- */
 
@@ -48365,13 +48507,15 @@ typedef struct cucorei_report {
     int device;
     unsigned depth; /* How many zones a zone is inside. */
     size_t bytes;
+    bool lacks_bytes; /* It is a kernel whose arguments are not known, such as one in a graph. */
     uint64_t start, duration;
 } cucorei_report;
 
 typedef struct cucorei_tally {
     cucore_profile_row row; /* Its name follows this struct. */
     cucorei_span_kind kind;
-    size_t index; /* They are numbered as they come, and so are tracks. */
+    bool lacks_bytes; /* One of its reports did. */
+    size_t index;     /* They are numbered as they come, and so are tracks. */
 } cucorei_tally;
 
 /* One stream's part of a timeline. */
@@ -48646,11 +48790,18 @@ CUCOREI_SHARED cucorei_timer *cucorei_timer_meet(cucorei_context_state *state);
 
 /* ---- Names ---- */
 
-CUCOREI_SHARED void cucorei_name_set(cucorei_name *name, const char *text) {
+CUCOREI_SHARED size_t cucorei_text_fit(const char *text, size_t room) {
+    enum { MOST_CONTINUATION_BYTES = 3 };
     size_t length = 0;
-    while (text && length < sizeof name->text - 1 && text[length]) length++;
+    CUCOREI_ASSERT(room >= MOST_CONTINUATION_BYTES);
+    while (length < room && text[length]) length++;
     /* In UTF-8, each byte of a character but its first starts with the bits 10. */
-    while (length && (text[length] & 0xC0) == 0x80) length--;
+    while (length + MOST_CONTINUATION_BYTES > room && (text[length] & 0xC0) == 0x80) length--;
+    return length;
+}
+
+CUCOREI_SHARED void cucorei_name_set(cucorei_name *name, const char *text) {
+    size_t length = text ? cucorei_text_fit(text, sizeof name->text - 1) : 0;
     if (length) memcpy(name->text, text, length);
     name->text[length] = '\0';
 }
@@ -48663,8 +48814,10 @@ CUCOREI_SHARED void cucorei_name_set_label(cucorei_name *name, const void *objec
 
 CUCOREI_SHARED void cucorei_message_append_object(char *text, size_t capacity, const char *noun,
                                                   const char *label) {
-    if (label && *label)
-        cucorei_message_append(text, capacity, "%s \"%.63s\"", noun, label);
+    cucorei_name name;
+    cucorei_name_set(&name, label);
+    if (name.text[0])
+        cucorei_message_append(text, capacity, "%s \"%s\"", noun, name.text);
     else
         cucorei_message_append(text, capacity, "%s %s with no label", cucorei_message_article(noun),
                                noun);
@@ -49062,6 +49215,13 @@ CUCOREI_SHARED CUCOREI_COLD void cucorei_validation_go_blind(void) {
         cucorei_log_complain(CUCORE_LOG_WARNING,
                              "validation is out of host memory, and reports no more races");
     cucorei_validation.is_blind = true;
+}
+
+CUCOREI_SHARED CUCOREI_COLD void cucorei_deed_note_loss(void) {
+    if (!cucorei_is_validating()) return;
+    cucorei_validation_lock();
+    cucorei_validation_go_blind();
+    cucorei_validation_unlock();
 }
 
 CUDA_CORE_API size_t cucore_validation_count(void) {
@@ -49944,9 +50104,7 @@ static cucore_status cucorei_capture_note_last_node(cucorei_deed *deed) {
     cucore_stream *stream = deed->venue.stream;
     cucorei_holdings *holdings = NULL;
     cucorei_capture_info info;
-    CUCOREI_TRY(
-        CUCOREI_CU(StreamGetCaptureInfo, (cucorei_stream_handle(stream), &info.status, &info.id,
-                                          &info.graph, &info.last, &info.last_count)));
+    CUCOREI_TRY(cucorei_stream_get_capture_place(stream, &info));
     if (info.status != CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE || info.last_count != 1)
         return CUCORE_OK;
     cucorei_CUgraphNode node = info.last[0];
@@ -50000,10 +50158,7 @@ CUCOREI_SHARED void cucorei_draft_note_deed(cucorei_deed *deed, const cucorei_no
     if (footprint && records) footprint->recorded = options->event;
     if (options->kind == CUCORE_NODE_ALLOCATE)
         cucorei_atomic_store(&cucorei_validation.has_seen_graph_memory, 1);
-    if (!records || footprint) return;
-    cucorei_validation_lock();
-    cucorei_validation_go_blind();
-    cucorei_validation_unlock();
+    if (records && !footprint) cucorei_deed_note_loss();
 }
 
 /* One access of a graph, and the first node to make it. */
@@ -50054,9 +50209,7 @@ typedef struct cucorei_survey {
 } cucorei_survey;
 
 static bool cucorei_survey_note_key(cucorei_table *table, uintptr_t key, void *value) {
-    if (cucorei_table_look_up(table, key) || !cucorei_table_reserve(table)) return false;
-    cucorei_table_insert(table, key)->value = value;
-    return true;
+    return !cucorei_table_look_up(table, key) && cucorei_table_put(table, key, value);
 }
 
 static const cucorei_node *cucorei_survey_find_node(const cucorei_survey *survey,
@@ -50107,8 +50260,7 @@ static void cucorei_survey_gather(cucorei_survey *survey, const cucorei_holdings
         owner = (cucorei_CUgraphNode)cucorei_table_find(&survey->owners, (uintptr_t)holdings);
     const cucorei_node *node = cucorei_survey_find_node(survey, owner);
     if (node && node->disabled) return;
-    for (size_t i = 0; i < holdings->members.capacity; i++) {
-        const void *member = holdings->members.entries[i].value;
+    CUCOREI_TABLE_EACH(const void, member, &holdings->members) {
         if (cucorei_object_is(member, &cucorei_holdings_class))
             cucorei_survey_gather(survey, (const cucorei_holdings *)member, owner);
         else if (cucorei_object_is(member, &cucorei_footprint_class))
@@ -50571,15 +50723,13 @@ static cucorei_ptx_token cucorei_ptx_take_token(cucorei_ptx_reader *reader) {
 }
 
 static bool cucorei_ptx_token_starts(cucorei_ptx_token token, const char *start) {
-    return token.length >= strlen(start) && memcmp(token.text, start, strlen(start)) == 0;
+    return cucorei_bytes_start_with(cucorei_bytes_at(token.text, token.length), start);
 }
 
 /* A name ends at a plus sign, after which comes an offset. */
 static uintptr_t cucorei_ptx_name_key(cucorei_ptx_token token) {
     const char *plus = (const char *)memchr(token.text, '+', token.length);
-    return (uintptr_t)cucorei_checksum(token.text,
-                                       plus ? (size_t)(plus - token.text) : token.length) |
-           1;
+    return cucorei_key_of_bytes(token.text, plus ? (size_t)(plus - token.text) : token.length);
 }
 
 static cucorei_ptx_value cucorei_ptx_get(const cucorei_ptx_reader *reader, cucorei_ptx_token name) {
@@ -51572,8 +51722,7 @@ CUCOREI_SHARED void cucorei_guards_note_write(cucorei_buffer_facts *facts,
     cucorei_point_assign(&facts->last_write.point, point);
     facts->last_write.author = *author;
     facts->last_write.argument = access->argument;
-    if (cucorei_table_reserve(&cucorei_validation.written))
-        cucorei_table_insert(&cucorei_validation.written, (uintptr_t)access->memory)->value = facts;
+    (void)cucorei_table_put(&cucorei_validation.written, (uintptr_t)access->memory, facts);
 }
 
 /* The two guards of a buffer, as they are now. */
@@ -51983,7 +52132,7 @@ static cucorei_tally *cucorei_recording_get_tally(cucorei_recording *recording,
                                                   cucorei_span_kind kind, const char *name,
                                                   const char *symbol, size_t most) {
     cucorei_hash key = {0, 0};
-    size_t size = CUCOREI_MIN(strlen(name), (size_t)CUCOREI_LONGEST_NAME) + 1;
+    size_t size = cucorei_text_fit(name, CUCOREI_LONGEST_NAME) + 1;
     cucorei_hash_word(&key, (uint64_t)kind);
     cucorei_hash_text(&key, symbol ? symbol : name);
     cucorei_tally *tally = (cucorei_tally *)cucorei_recording_intern(&recording->tallies, key,
@@ -52022,14 +52171,17 @@ static const char *cucorei_recording_get_label(cucorei_recording *recording, con
     return label ? label->text : NULL;
 }
 
-static void cucorei_row_add(cucore_profile_row *row, const cucorei_report *report) {
+static void cucorei_tally_add(cucorei_tally *tally, const cucorei_report *report) {
+    cucore_profile_row *row = &tally->row;
     double seconds = (double)report->duration / (double)CUCOREI_NANOSECONDS_PER_SECOND;
     row->min_seconds = row->calls ? CUCOREI_MIN(row->min_seconds, seconds) : seconds;
     row->max_seconds = CUCOREI_MAX(row->max_seconds, seconds);
     row->latest_seconds = seconds;
     row->total_seconds += seconds;
-    row->bytes += report->bytes;
     row->calls++;
+    /* The bytes of only some calls, beside the time of all, would suggest a wrong bandwidth. */
+    if (report->lacks_bytes) tally->lacks_bytes = true;
+    row->bytes = tally->lacks_bytes ? 0 : row->bytes + report->bytes;
 }
 
 CUCOREI_SHARED void cucorei_recording_add(cucorei_recording *recording,
@@ -52042,7 +52194,7 @@ CUCOREI_SHARED void cucorei_recording_add(cucorei_recording *recording,
     if (!tally || !track || !label) recording->unnamed++;
     if (!tally)
         tally = cucorei_recording_get_tally(recording, report->kind, "(others)", NULL, SIZE_MAX);
-    if (tally) cucorei_row_add(&tally->row, report);
+    if (tally) cucorei_tally_add(tally, report);
     if (!tally || !track) return;
     cucorei_timed_span span = {tally,           label ? label : "", (uint32_t)track->index,
                                report->depth,   report->bytes,      0,
@@ -52629,8 +52781,8 @@ typedef struct cucorei_kept_words {
 } cucorei_kept_words;
 
 static struct {
-    size_t
-        users; /* These two are under the lock of tracing, and the rest under that of recordings. */
+    /* The first two are under the lock of tracing, and the rest under that of recordings. */
+    size_t users;
     void *subscriber;
     uint64_t clock_offset; /* Adding this turns CUPTI's time into ours. */
     cucorei_kept_words *kept;
@@ -52706,8 +52858,10 @@ static void cucorei_activity_report(cucorei_activity_record record, cucorei_repo
     bool is_on_own_stream = words && words->stream_id == record.stream;
     report->stream_label = is_on_own_stream ? words->stream_label.text : "";
     if (words && words->kind == CUCOREI_SPAN_KERNEL) report->name = words->name.text;
-    if (words && words->kind != CUCOREI_SPAN_GRAPH && report->kind == CUCOREI_SPAN_KERNEL)
-        report->bytes = words->bytes;
+    if (report->kind == CUCOREI_SPAN_KERNEL) {
+        report->lacks_bytes = !words || words->kind == CUCOREI_SPAN_GRAPH;
+        if (!report->lacks_bytes) report->bytes = words->bytes;
+    }
     report->stream_id = record.stream;
     report->start = record.start + cucorei_activity.clock_offset;
     report->duration = record.end - record.start;
@@ -53835,15 +53989,6 @@ static void cucorei_deed_free(cucorei_deed *deed) {
     cucorei_alloc_free(deed);
 }
 
-/* The host may wait for a deed's work through the deed itself, or through one of its buffers. So to
- * lose either is to lose an order. */
-static CUCOREI_COLD void cucorei_deed_note_loss(void) {
-    if (!cucorei_is_validating()) return;
-    cucorei_validation_lock();
-    cucorei_validation_go_blind();
-    cucorei_validation_unlock();
-}
-
 /* Gives the description of a deed that is about to be done, or NULL if there is none to be had. */
 static cucorei_deed *cucorei_deed_begin(const cucorei_notice *notice) {
     cucorei_deed *deed = (cucorei_deed *)cucorei_alloc_aligned(sizeof *deed, sizeof(uint64_t));
@@ -53918,8 +54063,7 @@ static void cucorei_validation_observe(cucorei_notice *notice) {
 }
 
 static void cucorei_observers_start(void) {
-    const char *setting = cucorei_environment_get("CUDA_CORE_VALIDATE");
-    if (cucorei_globals.config.validate || (setting && strcmp(setting, "0") != 0))
+    if (cucorei_globals.config.validate || cucorei_environment_is_on("CUDA_CORE_VALIDATE"))
         cucorei_validation_start();
     cucorei_process_profile_start();
 }
@@ -54025,15 +54169,6 @@ typedef struct cucorei_inventory {
 
 /* ---- Rows ---- */
 
-/* Gives how many bytes of a label fit in `room`, without a part of a character at the end. */
-static size_t cucorei_label_fit(const char *label, size_t room) {
-    enum { MOST_CONTINUATION_BYTES = 3 };
-    size_t length = 0;
-    while (length < room && label[length]) length++;
-    while (length + MOST_CONTINUATION_BYTES > room && (label[length] & 0xC0) == 0x80) length--;
-    return length;
-}
-
 /* Gives the row that has the key's label and state, which is added if it is new. The result is NULL
  * if there is no room for that. */
 static cucore_memory_row *cucorei_inventory_find_row(cucorei_inventory *inventory,
@@ -54057,7 +54192,7 @@ static void cucorei_inventory_add_to_row(cucorei_inventory *inventory, const cha
     CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_PUBLISH);
     if (!inventory->wants_rows || inventory->lacks_rows) return;
     memset(&key, 0, sizeof key);
-    if (label) memcpy(key.label, label, cucorei_label_fit(label, sizeof key.label - 1));
+    if (label) memcpy(key.label, label, cucorei_text_fit(label, sizeof key.label - 1));
     key.released = is_released;
     cucore_memory_row *row = cucorei_inventory_find_row(inventory, &key);
     if (!row) {
@@ -54457,8 +54592,9 @@ CUCOREI_SHARED cucore_status cucorei_values_check(const cucore_view *view, const
     if (cucorei_element_type_of(view->dtype) >= 0) return CUCORE_OK;
     return CUCOREI_UNSUPPORTED("%s has dtype %s; values can be read only from bool, integers of 8 "
                                "to 64 bits, float16 to float64, bfloat16, float8_e4m3fn and "
-                               "float8_e5m2",
-                               name, cucore_dtype_name(view->dtype, dtype));
+                               "float8_e5m2%s",
+                               name, cucore_dtype_name(view->dtype, dtype),
+                               cucorei_dtype_advice(view->dtype));
 }
 
 /* Makes piece_source a box in the view, whose elements are consecutive in row-major order from
@@ -54785,18 +54921,6 @@ static cucore_status cucorei_comparison_check_tolerance(double tolerance, const 
     return CUCOREI_INVALID("the %s tolerance is %g; it must be 0 or more", name, tolerance);
 }
 
-static CUCOREI_NOINLINE cucore_status cucorei_comparison_check_shapes(const cucore_view *got,
-                                                                      const cucore_view *wanted) {
-    cucorei_dims_text shapes[2];
-    if (got->ndim == wanted->ndim &&
-        memcmp(got->shape, wanted->shape, (size_t)got->ndim * sizeof(int64_t)) == 0)
-        return CUCORE_OK;
-    return CUCOREI_INVALID(
-        "got has shape [%s] but wanted has [%s]; permute, reshape or broadcast one first",
-        cucorei_dims_format(&shapes[0], got->shape, got->ndim),
-        cucorei_dims_format(&shapes[1], wanted->shape, wanted->ndim));
-}
-
 CUDA_CORE_API cucore_status cucore_view_compare(cucore_stream *stream, const cucore_view *got,
                                                 const cucore_view *wanted, double relative,
                                                 double absolute, size_t *differing, size_t *worst) {
@@ -54805,7 +54929,7 @@ CUDA_CORE_API cucore_status cucore_view_compare(cucore_stream *stream, const cuc
     CUCOREI_ENTER_WITH(differing);
     CUCOREI_TRY(cucorei_values_check(got, "got"));
     CUCOREI_TRY(cucorei_values_check(wanted, "wanted"));
-    CUCOREI_TRY(cucorei_comparison_check_shapes(got, wanted));
+    CUCOREI_TRY(cucorei_view_check_same_shape(got, "got", wanted, "wanted"));
     CUCOREI_TRY(cucorei_comparison_check_tolerance(relative, "relative"));
     CUCOREI_TRY(cucorei_comparison_check_tolerance(absolute, "absolute"));
     CUCOREI_TRY(cucorei_values_open(stream, got, &comparison.got));
@@ -54894,7 +55018,6 @@ static cucore_status cucorei_npy_write_contents(const cucorei_npy_file *npy,
 static cucore_status cucorei_npy_save(cucorei_values_reader *reader, const char *path) {
     cucorei_file_info info;
     bool existed = cucorei_file_get_info(path, &info);
-    errno = EINVAL; /* On Windows, a path that is not UTF-8 fails without setting this. */
     cucorei_npy_file npy = {cucorei_file_open_to_write(path, false), path};
     if (!npy.file) return cucorei_file_fail("open", path, (uint64_t)errno);
     cucore_status status = cucorei_npy_write_contents(&npy, reader);

@@ -3,7 +3,9 @@
  *     mpirun -n 4 mpi_stencil [ipc | mpi]
  *
  * With ipc, the default, a rank writes its edges straight into the halos of neighbours on its node.
- * Between nodes, or everywhere with mpi, they go through pinned memory, so any MPI will do. */
+ * Between nodes, or everywhere with mpi, they go through pinned memory, so any MPI will do.
+ * ipc needs the devices of a node to be peers. The Makefile builds this with Open MPI, which is
+ * Debian's libopenmpi-dev. */
 #include <mpi.h>
 
 #define CUDA_CORE_IMPLEMENTATION

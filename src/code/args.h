@@ -5,7 +5,7 @@
  *
  * In C11 and C++11, CUCORE_ARGS(2.0f, buffer, span, &view, pointer, n) makes the arguments of a
  * launch. It takes up to 32 arguments, evaluates each once, and keeps the size of each. Its result
- * is valid only within the call that it is passed to.
+ * lasts to the end of the block in C, but only to the end of the statement in C++.
  *
  * The kernel receives a buffer, span or view as a pointer, a texture or surface as its handle, and
  * a tensor map by value. The memory behind each of these is kept alive until the launch has

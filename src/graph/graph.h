@@ -55,9 +55,9 @@ typedef struct cucore_capture_options {
 
 /* Begins a capture. From here on, work on the stream is recorded in a graph and is not run. Another
  * stream that waits for this one joins the capture, and this one must wait for it in turn before
- * the capture ends. Other streams and threads are not restricted. The legacy stream cannot be
- * captured. This does not wait for the GPU, but it does for a custom resource's deallocate that is
- * running for the stream.
+ * the capture ends. The mode is relaxed, so other streams and threads are not restricted. The
+ * legacy stream cannot be captured. This does not wait for the GPU, but it does for a custom
+ * resource's deallocate that is running for the stream.
  *
  * One case cannot be ordered. If someone else is capturing a buffer's home stream, and its
  * allocation may still be pending there, its first use on an eager stream is refused. So it is
@@ -122,7 +122,8 @@ CUDA_CORE_API cucore_status cucore_graph_upload(cucore_stream *stream, cucore_gr
 
 typedef struct cucore_instantiate_options {
     bool node_priorities; /* Kernels run at their own priority, and not at the stream's. */
-    /* Kernels may launch the graph once it is uploaded. The library does not see those launches. */
+    /* Kernels may launch the graph once it is uploaded. The library does not see those launches, so
+     * keep the graph until they have finished. */
     bool device_launch;
 } cucore_instantiate_options;
 
@@ -149,7 +150,8 @@ CUDA_CORE_API cucore_status cucore_graph_update_from_capture(cucore_graph *graph
                                                              cucore_stream *stream, bool *in_place);
 
 /* Writes the graph to a file for Graphviz. flags are CUgraphDebugDot_flags: 0 for the shape alone,
- * 1 for every detail. */
+ * 1 for every detail. On Windows, a path outside the ANSI code page needs short names or a UTF-8
+ * manifest. */
 CUDA_CORE_API cucore_status cucore_graph_write_dot(cucore_graph *graph, const char *path,
                                                    unsigned flags);
 

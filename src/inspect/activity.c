@@ -102,8 +102,10 @@ static void cucorei_activity_report(cucorei_activity_record record, cucorei_repo
     bool is_on_own_stream = words && words->stream_id == record.stream;
     report->stream_label = is_on_own_stream ? words->stream_label.text : "";
     if (words && words->kind == CUCOREI_SPAN_KERNEL) report->name = words->name.text;
-    if (words && words->kind != CUCOREI_SPAN_GRAPH && report->kind == CUCOREI_SPAN_KERNEL)
-        report->bytes = words->bytes;
+    if (report->kind == CUCOREI_SPAN_KERNEL) {
+        report->lacks_bytes = !words || words->kind == CUCOREI_SPAN_GRAPH;
+        if (!report->lacks_bytes) report->bytes = words->bytes;
+    }
     report->stream_id = record.stream;
     report->start = record.start + cucorei_activity.clock_offset;
     report->duration = record.end - record.start;

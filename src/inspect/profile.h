@@ -30,8 +30,10 @@ typedef struct cucore_profile_options {
 
 /* One kernel, kind of copy, or zone. */
 typedef struct cucore_profile_row {
-    const char *name;    /* lent by the profile, for as long as that lives */
-    size_t calls, bytes; /* the bytes copied, or those that a kernel's arguments name */
+    const char *name; /* lent by the profile, for as long as that lives */
+    /* The bytes are those copied, or those that a kernel's arguments name. They are 0 once the
+     * kernel has run in a graph or for another library, where its arguments are not known. */
+    size_t calls, bytes;
     double total_seconds, min_seconds, max_seconds, latest_seconds;
     bool is_zone; /* a zone's time includes that of the work inside it */
 } cucore_profile_row;

@@ -99,14 +99,17 @@ static const char *cucorei_recording_get_label(cucorei_recording *recording, con
     return label ? label->text : NULL;
 }
 
-static void cucorei_row_add(cucore_profile_row *row, const cucorei_report *report) {
+static void cucorei_tally_add(cucorei_tally *tally, const cucorei_report *report) {
+    cucore_profile_row *row = &tally->row;
     double seconds = (double)report->duration / (double)CUCOREI_NANOSECONDS_PER_SECOND;
     row->min_seconds = row->calls ? CUCOREI_MIN(row->min_seconds, seconds) : seconds;
     row->max_seconds = CUCOREI_MAX(row->max_seconds, seconds);
     row->latest_seconds = seconds;
     row->total_seconds += seconds;
-    row->bytes += report->bytes;
     row->calls++;
+    /* The bytes of only some calls, beside the time of all, would suggest a wrong bandwidth. */
+    if (report->lacks_bytes) tally->lacks_bytes = true;
+    row->bytes = tally->lacks_bytes ? 0 : row->bytes + report->bytes;
 }
 
 CUCOREI_SHARED void cucorei_recording_add(cucorei_recording *recording,
@@ -119,7 +122,7 @@ CUCOREI_SHARED void cucorei_recording_add(cucorei_recording *recording,
     if (!tally || !track || !label) recording->unnamed++;
     if (!tally)
         tally = cucorei_recording_get_tally(recording, report->kind, "(others)", NULL, SIZE_MAX);
-    if (tally) cucorei_row_add(&tally->row, report);
+    if (tally) cucorei_tally_add(tally, report);
     if (!tally || !track) return;
     cucorei_timed_span span = {tally,           label ? label : "", (uint32_t)track->index,
                                report->depth,   report->bytes,      0,

@@ -27,13 +27,15 @@ typedef struct cucorei_report {
     int device;
     unsigned depth; /* How many zones a zone is inside. */
     size_t bytes;
+    bool lacks_bytes; /* It is a kernel whose arguments are not known, such as one in a graph. */
     uint64_t start, duration;
 } cucorei_report;
 
 typedef struct cucorei_tally {
     cucore_profile_row row; /* Its name follows this struct. */
     cucorei_span_kind kind;
-    size_t index; /* They are numbered as they come, and so are tracks. */
+    bool lacks_bytes; /* One of its reports did. */
+    size_t index;     /* They are numbered as they come, and so are tracks. */
 } cucorei_tally;
 
 /* One stream's part of a timeline. */

@@ -9,7 +9,7 @@
  *   - work that names the same bytes as other work, with a write and with no order between them;
  *   - a write past either end of a buffer;
  *   - a view that is not row-major and dense, as a kernel's argument; a block with no grid.
- * New and freed memory is filled with NaNs, and after a fault the message names the launch.
+ * New and freed memory with guards is filled with NaNs. After a fault the message names the launch.
  *
  * Types, and const, are known for source that this library compiles under validation, and from a
  * C++ symbol, each up to a parameter pack. Otherwise floats, integers and stores are read from

@@ -9,8 +9,9 @@ CUCOREI_SHARED cucore_status cucorei_values_check(const cucore_view *view, const
     if (cucorei_element_type_of(view->dtype) >= 0) return CUCORE_OK;
     return CUCOREI_UNSUPPORTED("%s has dtype %s; values can be read only from bool, integers of 8 "
                                "to 64 bits, float16 to float64, bfloat16, float8_e4m3fn and "
-                               "float8_e5m2",
-                               name, cucore_dtype_name(view->dtype, dtype));
+                               "float8_e5m2%s",
+                               name, cucore_dtype_name(view->dtype, dtype),
+                               cucorei_dtype_advice(view->dtype));
 }
 
 /* Makes piece_source a box in the view, whose elements are consecutive in row-major order from

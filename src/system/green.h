@@ -6,7 +6,10 @@
  * A green context runs its kernels on a subset of a device's multiprocessors (SMs). In every other
  * way it is an ordinary cucore_context, and it shares its memory with the device's primary context.
  * These functions need a driver for CUDA 12.4 or later, and do not block unless their comment says
- * so. */
+ * so.
+ *
+ * NVIDIA lets a green context be current on one thread at a time, and calls here make it current
+ * for a moment. So use it and its objects from one thread at a time. */
 
 /* A set of a device's SMs. It is a plain value that owns nothing. You may read its fields, but must
  * not change them. */

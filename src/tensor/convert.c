@@ -25,8 +25,9 @@ static cucore_status cucorei_view_need_number(const cucore_view *view, const cha
     if (cucorei_element_type_of(view->dtype) >= 0) return CUCORE_OK;
     return CUCOREI_UNSUPPORTED("%s has dtype %s; numbers convert only between bool, integers of 8 "
                                "to 64 bits, float16 to float64, bfloat16, float8_e4m3fn and "
-                               "float8_e5m2",
-                               name, cucore_dtype_name(view->dtype, dtype));
+                               "float8_e5m2%s",
+                               name, cucore_dtype_name(view->dtype, dtype),
+                               cucorei_dtype_advice(view->dtype));
 }
 
 static bool cucorei_view_is_aligned(const cucore_view *view) {

@@ -333,6 +333,13 @@ CUCOREI_SHARED cucore_status cucorei_view_copy_between_devices(cucore_stream *st
                                                                const cucore_view *source,
                                                                cucorei_route *spare);
 
+/* Gives the end of a message that refuses a dtype because its elements are not single numbers. */
+static inline const char *cucorei_dtype_advice(cucore_dtype dtype) {
+    if (dtype.code != CUCORE_DTYPE_COMPLEX && dtype.code != CUCORE_DTYPE_BCOMPLEX) return "";
+    return "; for the two parts of complex numbers, add a last axis with cucore_view_unsqueeze, "
+           "and call cucore_view_reinterpret";
+}
+
 /* Checks that two valid views have one shape. Messages call them by these names. */
 CUCOREI_SHARED cucore_status cucorei_view_check_same_shape(const cucore_view *a, const char *a_name,
                                                            const cucore_view *b,

@@ -226,6 +226,25 @@ TEST_WITH_CUPTI(a_profile_has_the_branches_of_a_graph_on_their_own_streams) {
     traced_scene_close(&s, profile);
 }
 
+TEST_WITH_CUPTI(a_kernel_that_has_also_run_in_a_graph_has_no_bytes_in_a_profile) {
+    scene s = traced_scene_open();
+    cucore_profile *profile = new_profile(s.context);
+    begin_capture(s.home);
+    queue_fill(&s, s.home, s.result, 1);
+    cucore_graph *graph = rig_keep(&s.rig, end_capture(s.home));
+    expect(WORKS(kernel_on(s.home, "fill_u32", 1000)));
+    queue_fill(&s, s.home, s.result, 1);
+    CHECK_EQ(row_of(profile, "fill_u32").bytes, cucore_buffer_size(s.result));
+
+    expect(WORKS(kernel_on(s.home, "fill_u32", 1000)));
+    CHECK_OK(cucore_graph_launch(s.home, graph));
+    expect(WORKS(kernel_on(s.home, "fill_u32", 1000)));
+    queue_fill(&s, s.home, s.result, 1);
+    CHECK_EQ(row_of(profile, "fill_u32").calls, 3);
+    CHECK_EQ(row_of(profile, "fill_u32").bytes, 0);
+    traced_scene_close(&s, profile);
+}
+
 /* A programmatic launch starts before the kernel ahead of it has ended. */
 TEST_WITH_CUPTI(kernels_that_overlap_on_a_stream_still_nest_in_the_trace_of_a_profile) {
     scene s = traced_scene_open();

@@ -227,6 +227,29 @@ TEST(a_borrowed_stream_may_be_destroyed_right_after_its_work_is_queued) {
     scene_close(&s);
 }
 
+/* Programs that were written for 0.1.0 may count on this, though the manual asks for more. */
+TEST(a_borrowed_stream_that_only_used_buffers_may_be_destroyed_before_its_wrapper) {
+    scene s = scene_open();
+    for (int buffer_goes_first = 0; buffer_goes_first < 2; buffer_goes_first++) {
+        drv_stream handle = engine_stream(&s, DRV_STREAM_NON_BLOCKING);
+        cucore_stream *user = borrow_stream(&s, handle);
+        cucore_buffer *buffer = finished_buffer(&s, s.home, 7);
+        hold_up(&s, handle);
+        /* These are enough uses for the stream's ledger to take the buffer's marker over. */
+        for (int i = 0; i < 8; i++) queue_read(&s, user, buffer);
+        CHECK_OK(cucore_buffer_mark_used(buffer, user));
+        CHECK_RAW(raw()->cuStreamDestroy_v2(handle));
+        if (buffer_goes_first) cucore_release(buffer);
+        reuse_memory(&s, s.home);
+        cucore_collect();
+        cucore_release(user);
+        if (!buffer_goes_first) cucore_release(buffer);
+        CHECK_OK(cucore_context_sync(s.context));
+        CHECK(holds_words(s.home, s.result, 7));
+    }
+    scene_close(&s);
+}
+
 TEST(memory_outlives_a_home_that_was_detached_and_destroyed) {
     scene s = scene_open();
     drv_stream handle = engine_stream(&s, DRV_STREAM_NON_BLOCKING);

@@ -527,3 +527,22 @@ TEST(reading_values_survives_each_failed_driver_call) {
     fail_each_driver_call(&reading_scenario, DRV_ERROR_UNKNOWN);
     scratch_leave();
 }
+
+TEST(the_parts_of_complex_numbers_can_be_read_as_the_refusal_advises) {
+    double numbers[2][3][2] = {{{1, -1}, {2, -2}, {3, -3}}, {{4, -4}, {5, -5}, {6, -9}}};
+    const cucore_location host = {CUCORE_MEMORY_HOST, 0};
+    cucore_view view;
+    cucore_view_stats stats;
+    CHECK_OK(cucore_view_from_pointer(numbers, host, CUCORE_COMPLEX128, 2, (int64_t[]){2, 3}, NULL,
+                                      &view));
+    CHECK_OK(cucore_view_permute(&view, NULL, &view));
+    CHECK_FAILS(cucore_view_get_stats(NULL, &view, &stats), CUCORE_ERROR_UNSUPPORTED,
+                "add a last axis with cucore_view_unsqueeze");
+    CHECK_FAILS(cucore_view_fill(NULL, &view, 0), CUCORE_ERROR_UNSUPPORTED, "the two parts");
+
+    CHECK_OK(cucore_view_unsqueeze(&view, -1, &view));
+    CHECK_OK(cucore_view_reinterpret(&view, CUCORE_FLOAT64, &view));
+    CHECK_OK(cucore_view_slice(&view, -1, 1, 2, 1, &view));
+    CHECK_OK(cucore_view_get_stats(NULL, &view, &stats));
+    CHECK(stats.min == -9 && stats.max == -1 && stats.mean == -4);
+}

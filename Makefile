@@ -48,7 +48,7 @@ SUITE_OBJECTS  := $(filter-out $(TWIN_TABLE), \
 BENCH_OBJECTS  := $(call objects,tests/bench/*.c)
 RUN_TESTS       = CC='$(CC)' CUDA_HOME='$(CUDA_HOME)' ONLY='$(ONLY)' sh tests/run.sh '$(BUILD)'
 
-.PHONY: all run check check-release test suite release-suite coverage bench build-cost
+.PHONY: all run check check-release test suite release-suite coverage
 .PHONY: header api lint format clean
 .DELETE_ON_ERROR:
 all: examples
@@ -72,16 +72,6 @@ test: suite examples
 
 coverage: $(BUILD)/coverage/tests $(SIM) $(SIM_NVML) $(SIM_CUPTI)
 	@ONLY='$(ONLY)' sh tools/coverage.sh '$(BUILD)'
-
-bench: $(BUILD)/bench
-	@LD_LIBRARY_PATH=$${LD_LIBRARY_PATH:+$$LD_LIBRARY_PATH:}'$(CUDA_HOME)/lib64' $< $(BENCH)
-	@if [ -z '$(BENCH)' ] && $(PYTHON) -c 'import cuda.core, cupy, torch' 2>/dev/null; then \
-	    $(MAKE) --silent bench-interop; \
-	else echo 'The Python peers are left out: they need cuda.core, CuPy and PyTorch, and no BENCH'; fi
-	@if [ -z '$(BENCH)' ]; then $(MAKE) --silent build-cost; fi
-
-build-cost:
-	@CC='$(CC)' bash tests/bench/build_cost.sh
 
 header:
 	sh tools/join.sh >cuda_core.h.new && mv cuda_core.h.new cuda_core.h
@@ -148,9 +138,6 @@ $(BUILD)/coverage/implementation.o: $(SOURCES) Makefile
 $(BUILD)/has_gpu$(EXE): $(call objects,tests/has_gpu.c) $(IMPLEMENTATION)
 	$(COMPILE) $^ -o $@ $(LIBS)
 
-$(BUILD)/bench: $(BENCH_OBJECTS) $(SHIPPED_CODE)
-	$(COMPILE) $^ -o $@ $(GRAPHICS_LIBS) $(LIBS)
-
 # The simulated driver is optimised, since it runs the kernels and seldom changes.
 $(SIM): $(call objects,tests/sim/*.c)
 $(SIM_NVML): $(call objects,tests/sim_nvml/*.c)
@@ -163,7 +150,7 @@ $(SIM) $(SIM_NVML) $(SIM_CUPTI):
 include examples/examples.mk
 include packaging/library.mk
 include packaging/packaging.mk
-include tests/bench/traces.mk
+include tests/bench/bench.mk
 include tests/fuzz/fuzz.mk
 include tests/graphics/graphics.mk
 include tests/interop/interop.mk

@@ -6,6 +6,7 @@
 #include "cuda_core.h"
 
 #include "../harness/raw.h"
+#include "measure.h"
 
 #define MIB ((size_t)1 << 20)
 #define DRIVER(call) check_driver(cu.call, #call)
@@ -16,10 +17,7 @@ extern cucore_context *context; /* current on the main thread, as driver code ne
 void check_driver(int result, const char *call);
 /* Ends the program if a result is wrong, since its time would mean nothing. */
 void expect_result(bool is_right, const char *work, const char *otherwise);
-double now(void); /* in nanoseconds */
-uint32_t next_random(uint64_t *state);
-double median(double *values, int count); /* This sorts them. */
-drv_pool create_keeping_pool(void);       /* The pool never gives memory back by itself. */
+drv_pool create_keeping_pool(void); /* The pool never gives memory back by itself. */
 
 double resident_mib(void);
 void restart_library(const cucore_config *config); /* Nothing but the context may be alive. */
@@ -47,6 +45,7 @@ void report_cost(const char *work, pairing result, double most); /* as our time 
 void report_amount(const char *what, double amount, const char *unit, double most);
 void report_unmeasured(const char *what, double target); /* A target counts as missed. */
 
+void bench_programs(void);
 void bench_launch(void);
 void bench_graphs(void);
 void bench_uses(void);
@@ -60,6 +59,8 @@ void bench_pending_releases(void);
 void bench_latency_tails(void);
 void bench_inspect(void);
 void bench_runtime(void);
+void bench_exchange(void);
+void bench_frame_loop(void);
 void bench_gl(void);
 void bench_vulkan(void);
 void bench_compile(void); /* needs no GPU */

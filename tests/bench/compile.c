@@ -4,13 +4,12 @@
 #include <dlfcn.h>
 #include <ftw.h>
 #include <limits.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "bench.h"
+#include "outside.h"
 
 enum { HIT_ROUNDS = 9, MISS_ROUNDS = 25 };
 
@@ -134,20 +133,9 @@ typedef struct trial {
 } trial;
 
 static double time_child(const trial *self, const char *way, const char *path) {
-    const char *arguments[] = {"bench", COMPILE_CHILD, way, path, NULL};
-    posix_spawn_file_actions_t actions;
+    const char *arguments[] = {THIS_PROGRAM, COMPILE_CHILD, way, path, NULL};
     outcome result = {0, 0};
-    int ends[2], status = 0;
-    pid_t child = 0;
-    need(!pipe(ends) && !posix_spawn_file_actions_init(&actions) &&
-             !posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO) &&
-             !posix_spawn(&child, "/proc/self/exe", &actions, NULL, (char **)arguments, environ),
-         "a child to start");
-    posix_spawn_file_actions_destroy(&actions);
-    close(ends[1]);
-    bool answered = read(ends[0], &result, sizeof result) == sizeof result;
-    close(ends[0]);
-    need(waitpid(child, &status, 0) == child && status == 0 && answered, "the child to succeed");
+    need(ask_child(arguments, &result, sizeof result), "the child to succeed");
     need(result.digest == self->digest, "the same cubin every way");
     return result.time;
 }

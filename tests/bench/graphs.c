@@ -238,7 +238,7 @@ void bench_graphs(void) {
     bench_changing(&self, "Change a node and launch, in a graph of 1,000", SMALL);
     bench_changing(&self, "Change a node and launch, in a graph of 10,000", LARGE);
     self.sources[1] = self.y;
-    bench_changing(&self, "  in a graph of 100, replacing one of its buffers", KERNELS);
+    bench_changing(&self, "Replace a buffer and launch, in a graph of 100", KERNELS);
     bench_inputs(&self);
     CUCORE_RELEASE(self.stream, code, self.kernel, self.x, self.y);
 }

@@ -366,7 +366,7 @@ void bench_layouts(void) {
 
     make_noise(&shop, false);
     report_family(&shop, "Layouts, against a plain copy", add_everyday_layouts, 0.87, 0.4);
-    report_family(&shop, "Fresh permutations, against the same", add_fresh_permutations, 0.82, 0.4);
+    report_family(&shop, "Permutations, against a plain copy", add_fresh_permutations, 0.82, 0.4);
     report_family(&shop, "Strided pinned, against the link", add_pinned_layouts, 0, 0.9);
     report_family(&shop, "Strided pageable, against the link", add_pageable_layouts, 0, 0.25);
     report_small_layouts(&shop);

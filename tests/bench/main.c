@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
 #include "bench.h"
 
@@ -31,26 +30,6 @@ void expect_result(bool is_right, const char *work, const char *otherwise) {
     if (is_right) return;
     fprintf(stderr, "%s: %s\n", work, otherwise);
     exit(1);
-}
-
-double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec * 1e9 + (double)time.tv_nsec;
-}
-
-uint32_t next_random(uint64_t *state) {
-    *state = *state * 6364136223846793005u + 1442695040888963407u;
-    return (uint32_t)(*state >> 32);
-}
-
-static int compare(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
-double median(double *values, int count) {
-    qsort(values, (size_t)count, sizeof *values, compare);
-    return values[count / 2];
 }
 
 drv_pool create_keeping_pool(void) {
@@ -179,7 +158,8 @@ int main(int argc, char **argv) {
     static const struct {
         const char *name;
         void (*run)(void);
-    } on_gpu[] = {{"launch", bench_launch},
+    } on_gpu[] = {{"programs", bench_programs},
+                  {"launch", bench_launch},
                   {"graphs", bench_graphs},
                   {"uses", bench_uses},
                   {"streams", bench_streams},
@@ -190,6 +170,8 @@ int main(int argc, char **argv) {
                   {"layouts", bench_layouts},
                   {"copies", bench_copies},
                   {"runtime", bench_runtime},
+                  {"exchange", bench_exchange},
+                  {"frame_loop", bench_frame_loop},
                   {"gl", bench_gl},
                   {"vulkan", bench_vulkan},
                   {"inspect", bench_inspect},

@@ -1,5 +1,5 @@
-/* A launch, an allocation and an upload, against the CUDA runtime, which is loaded if
- * it is there. */
+/* A launch, an allocation and large copies, against the CUDA runtime, which is loaded if it is
+ * there. */
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,8 +7,8 @@
 #include "../kernels/kernels.h"
 #include "bench.h"
 
-enum { LAUNCHES = 100, ALLOCATIONS = 2000, ELEMENTS = 256, HOST_TO_DEVICE = 1 };
-#define UPLOAD (512 * MIB)
+enum { LAUNCHES = 100, ALLOCATIONS = 2000, ELEMENTS = 256, INFER_DIRECTION = 4 };
+#define COPY_BYTES (512 * MIB)
 
 typedef struct dimensions {
     unsigned x, y, z;
@@ -28,7 +28,8 @@ typedef struct job {
     drv_stream handle;
     cucore_kernel *kernel;
     cucore_buffer *memory;
-    void *host;
+    cucore_span host, pinned; /* Only `host` is ordinary memory. */
+    bool uploads;
 } job;
 
 static bool load_runtime(void) {
@@ -87,22 +88,58 @@ static double runtime_allocations(void *argument) {
     return (now() - start) / ALLOCATIONS;
 }
 
-static double our_upload(void *argument) {
+static cucore_copy_item copy_of(const job *self, cucore_span host) {
+    cucore_span device = cucore_span_of(self->memory);
+    return self->uploads ? (cucore_copy_item){.target = device, .source = host}
+                         : (cucore_copy_item){.target = host, .source = device};
+}
+
+static double our_copy(void *argument) {
     const job *self = argument;
+    cucore_copy_item copy = copy_of(self, self->host);
     double start = now();
-    CUCORE_CHECK(cucore_copy(self->stream, cucore_span_of(self->memory),
-                             cucore_span_raw(self->host, UPLOAD)));
+    CUCORE_CHECK(cucore_copy(self->stream, copy.target, copy.source));
     DRIVER(cuStreamSynchronize(self->handle));
     return now() - start;
 }
 
-static double runtime_upload(void *argument) {
-    const job *self = argument;
+static double time_runtime_copy(const job *self, cucore_span host) {
+    cucore_copy_item copy = copy_of(self, host);
     double start = now();
-    RUNTIME(cudaMemcpyAsync(cucore_buffer_handle(self->memory), self->host, UPLOAD, HOST_TO_DEVICE,
+    RUNTIME(cudaMemcpyAsync(copy.target.data, copy.source.data, COPY_BYTES, INFER_DIRECTION,
                             self->handle));
     DRIVER(cuStreamSynchronize(self->handle));
     return now() - start;
+}
+
+static double runtime_copy(void *argument) {
+    const job *self = argument;
+    return time_runtime_copy(self, self->host);
+}
+
+static double pinned_copy(void *argument) {
+    const job *self = argument;
+    return time_runtime_copy(self, self->pinned);
+}
+
+static void report_copies(job *self) {
+    void *host = malloc(COPY_BYTES), *pinned;
+    if (!host) abort();
+    DRIVER(cuMemHostAlloc(&pinned, COPY_BYTES, 0));
+    memset(host, 1, COPY_BYTES);
+    memset(pinned, 1, COPY_BYTES);
+    self->host = cucore_span_raw(host, COPY_BYTES);
+    self->pinned = cucore_span_raw(pinned, COPY_BYTES);
+    self->uploads = true;
+    report("Upload 512 MiB, against the CUDA runtime", run_pairs(our_copy, runtime_copy, self, 5),
+           0);
+    report("  against pinned memory", run_pairs(our_copy, pinned_copy, self, 5), 0);
+    self->uploads = false;
+    report("Download 512 MiB, against the CUDA runtime", run_pairs(our_copy, runtime_copy, self, 5),
+           0);
+    report("  against pinned memory", run_pairs(our_copy, pinned_copy, self, 5), 0);
+    DRIVER(cuMemFreeHost(pinned));
+    free(host);
 }
 
 void bench_runtime(void) {
@@ -112,20 +149,16 @@ void bench_runtime(void) {
         puts("The CUDA runtime is left out: libcudart is not on the library search path");
         return;
     }
-    if (!(self.host = malloc(UPLOAD))) abort();
-    memset(self.host, 1, UPLOAD);
     CUCORE_CHECK(cucore_stream_create(context, NULL, &self.stream));
     CUCORE_CHECK(cucore_code_from_bytes(CUCORE_CODE_PTX, test_kernels_ptx, sizeof test_kernels_ptx,
                                         NULL, &code));
     CUCORE_CHECK(cucore_kernel_from_code(code, "saxpy", &self.kernel));
-    CUCORE_CHECK(cucore_buffer_create(NULL, UPLOAD, self.stream, &self.memory));
+    CUCORE_CHECK(cucore_buffer_create(NULL, COPY_BYTES, self.stream, &self.memory));
     self.handle = cucore_stream_handle(self.stream);
     report("Launch, against the CUDA runtime",
            run_pairs(our_launches, runtime_launches, &self, 501), 0);
     report("Allocate 1 MiB, against the CUDA runtime",
            run_pairs(our_allocations, runtime_allocations, &self, 101), 0);
-    report("Upload 512 MiB, against the CUDA runtime",
-           run_pairs(our_upload, runtime_upload, &self, 5), 0);
+    report_copies(&self);
     CUCORE_RELEASE(self.stream, code, self.kernel, self.memory);
-    free(self.host);
 }

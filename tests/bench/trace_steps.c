@@ -3,8 +3,8 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
+#include "outside.h"
 #include "traces.h"
 
 /* All traces draw on one sequence of random numbers, so a change to one changes those after it. */
@@ -18,14 +18,6 @@ typedef struct writer {
 static void fail(const char *path, const char *reason) {
     fprintf(stderr, "%s %s\n", path, reason);
     exit(1);
-}
-
-void find_trace_file(const char *name, char path[PATH_MAX]) {
-    ssize_t length = readlink("/proc/self/exe", path, PATH_MAX - 1);
-    if (length <= 0) fail("/proc/self/exe", "cannot be read");
-    path[length] = '\0';
-    char *program = strrchr(path, '/') + 1;
-    snprintf(program, (size_t)(path + PATH_MAX - program), "traces/%s", name);
 }
 
 static uint64_t draw_bits(writer *self) {
@@ -187,7 +179,7 @@ static void write_training(writer *self, const char *name, size_t shortest_seque
 
 static void write_recorded(writer *self, const char *name) {
     char path[PATH_MAX], line[80];
-    find_trace_file(name, path);
+    find_built_file("traces", name, path);
     FILE *file = fopen(path, "r");
     if (!file) fail(path, "cannot be read; make bench unpacks it");
     begin_trace(self, name);

@@ -6,12 +6,12 @@
 #include <math.h>
 #include <poll.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "outside.h"
 #include "traces.h"
 
 enum { OURS, DRIVER_POOL, PYTORCH, RMM_POOL, RMM_ARENA, CONTENDER_COUNT };
@@ -37,22 +37,6 @@ static contender contenders[CONTENDER_COUNT] = {
 
 /* ---- Running the children ---- */
 
-/* Gives the descriptor from which the child's results can be read. */
-static int start_child(const char *symbol, const char *plug_in, pid_t *child) {
-    const char *arguments[] = {"bench", TRACES_CHILD, symbol, plug_in, NULL};
-    posix_spawn_file_actions_t actions;
-    int ends[2];
-    if (pipe(ends) || posix_spawn_file_actions_init(&actions) ||
-        posix_spawn_file_actions_adddup2(&actions, ends[1], RESULT_DESCRIPTOR) ||
-        posix_spawn(child, "/proc/self/exe", &actions, NULL, (char **)arguments, environ)) {
-        fputs("the traces benchmark could not start a child\n", stderr);
-        exit(1);
-    }
-    posix_spawn_file_actions_destroy(&actions);
-    close(ends[1]);
-    return ends[0];
-}
-
 /* This is also true when the child has ended. */
 static bool is_readable_by(int descriptor, double deadline) {
     struct pollfd wanted = {.fd = descriptor, .events = POLLIN};
@@ -69,13 +53,12 @@ static void end_child(pid_t child) {
 
 static void run_contender(contender *self) {
     char plug_in[PATH_MAX] = "";
+    const char *arguments[] = {THIS_PROGRAM, TRACES_CHILD, self->symbol, plug_in, NULL};
     pid_t child;
-    if (self->plug_in) find_trace_file(self->plug_in, plug_in);
-    self->is_present = !self->plug_in || access(plug_in, R_OK) == 0;
+    self->is_present = !self->plug_in || find_built_file("peers", self->plug_in, plug_in);
     if (!self->is_present) return;
-    fflush(stdout);
     double deadline = now() + SECONDS_FOR_EACH * 1e9;
-    int descriptor = start_child(self->symbol, plug_in, &child);
+    int descriptor = start_child(arguments, RESULT_DESCRIPTOR, &child);
     bool is_in_time = true;
     while (self->finished < TRACE_COUNT) {
         trace_result *result = &self->results[self->finished];
@@ -125,6 +108,13 @@ static pairing pairing_on(int index, const contender *rival) {
     return (pairing){ours, theirs, theirs / ours};
 }
 
+/* The mean is geometric, and starts with ones. */
+static void add_to_mean(pairing *mean, pairing each) {
+    mean->ours *= pow(each.ours, 1.0 / TRACE_COUNT);
+    mean->driver *= pow(each.driver, 1.0 / TRACE_COUNT);
+    mean->speedup = mean->driver / mean->ours;
+}
+
 static void report_speed(const contender *rival, targets wanted) {
     const char *exempt = wanted.exempt_trace ? wanted.exempt_trace : "";
     pairing mean = {1, 1, 1}, worst = {0, 0, INFINITY};
@@ -132,13 +122,11 @@ static void report_speed(const contender *rival, targets wanted) {
     char what[96];
     for (int i = 0; i < TRACE_COUNT; i++) {
         pairing each = pairing_on(i, rival);
-        mean.ours *= pow(each.ours, 1.0 / TRACE_COUNT);
-        mean.driver *= pow(each.driver, 1.0 / TRACE_COUNT);
+        add_to_mean(&mean, each);
         if (each.speedup >= worst.speedup || strcmp(traces[i].name, exempt) == 0) continue;
         worst = each;
         worst_name = traces[i].name;
     }
-    mean.speedup = mean.driver / mean.ours;
     snprintf(what, sizeof what, "Traces, against %s: geometric mean", rival->name);
     report(what, mean, wanted.mean_speedup);
     snprintf(what, sizeof what, "  the worst trace%s%s (%s)", *exempt ? " but " : "", exempt,
@@ -186,6 +174,40 @@ static void report_against(const contender *rival, targets wanted) {
     report_unmeasured(what, wanted.mean_speedup);
 }
 
+static const contender *fastest_rival_on(int index) {
+    const contender *fastest = &contenders[DRIVER_POOL];
+    for (const contender *each = fastest + 1; each < contenders + CONTENDER_COUNT; each++)
+        if (each->results[index].time < fastest->results[index].time) fastest = each;
+    return fastest;
+}
+
+static void report_trace(const char *title, int index) {
+    const contender *rival = fastest_rival_on(index);
+    char what[96];
+    snprintf(what, sizeof what, "%s %s, against %s", title, traces[index].name, rival->name);
+    report(what, pairing_on(index, rival), 0);
+}
+
+/* The fastest of only some of the rivals could pass for the fastest of all, so this needs all. */
+static void report_against_fastest(void) {
+    pairing mean = {1, 1, 1};
+    double least_speedup = INFINITY;
+    int worst = 0;
+    for (int i = 0; i < CONTENDER_COUNT; i++)
+        if (contenders[i].finished < TRACE_COUNT) return;
+    puts("Traces, each against the allocator that is fastest on it:");
+    for (int i = 0; i < TRACE_COUNT; i++) {
+        pairing each = pairing_on(i, fastest_rival_on(i));
+        report_trace("Trace", i);
+        add_to_mean(&mean, each);
+        if (each.speedup >= least_speedup) continue;
+        least_speedup = each.speedup;
+        worst = i;
+    }
+    report("Mean trace, against the fastest of each", mean, 0);
+    report_trace("Worst trace:", worst);
+}
+
 void bench_traces(void) {
     if (!has_free_memory("The traces are", GIB_NEEDED)) return;
     traces_create(traces);
@@ -206,5 +228,6 @@ void bench_traces(void) {
                                                    .worst_memory = 1.35});
     report_against(&contenders[RMM_POOL], (targets){0});
     report_against(&contenders[RMM_ARENA], (targets){0});
+    report_against_fastest();
     traces_destroy(traces);
 }

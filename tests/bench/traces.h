@@ -2,8 +2,6 @@
 #ifndef BENCH_TRACES_H
 #define BENCH_TRACES_H
 
-#include <limits.h>
-
 #include "allocator.h"
 #include "bench.h"
 
@@ -35,10 +33,6 @@ typedef struct trace {
 /* The traces are the same in every process. */
 void traces_create(trace traces[TRACE_COUNT]);
 void traces_destroy(trace traces[TRACE_COUNT]);
-
-/* Finds a file in the folder `traces` beside this program, where make puts the recorded traces and
- * the plug-ins. */
-void find_trace_file(const char *name, char path[PATH_MAX]);
 
 /* A child writes one of these to RESULT_DESCRIPTOR as it finishes each trace. Its standard output
  * would not do, since a peer may print there. */

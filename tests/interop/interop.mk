@@ -8,8 +8,7 @@ python_abi = $(shell $(PYTHON) -c 'import sys, sysconfig as s; print(s.get_confi
 with_modules = PYTHONPATH='$(abspath $(MODULES))'$${PYTHONPATH:+:$$PYTHONPATH}
 module_inputs := $(SOURCES) $(wildcard dlpack/*.h examples/*.h examples/python/*.h) $(MODULES)/abi
 
-.PHONY: interop bench-interop time-modules python-modules python-changed
-.PHONY: bench-torch-compile time-torch-compile
+.PHONY: interop python-modules python-changed timed-modules bench-interop bench-torch-compile
 
 python-modules: $(MODULES)/saxpy.so $(MODULES)/probe.so
 
@@ -20,19 +19,17 @@ interop: python-modules $(SIM)
 	$(with_modules) $(PYTHON) -m pytest -q tests/interop $(INTEROP)
 
 # The modules that are timed are release builds, in a folder of their own.
-bench-interop: $(JOINED)
-	@$(MAKE) --no-print-directory MODULES='$(BUILD)/release/python' FLAVOUR='$(RELEASE_FLAGS)' time-modules
+TIMED := $(abspath $(BUILD))/release/python
+timed-modules: $(JOINED)
+	@$(MAKE) --silent MODULES='$(TIMED)' FLAVOUR='$(RELEASE_FLAGS)' '$(TIMED)/probe.so' '$(TIMED)/loops.so'
 
-time-modules: python-modules $(MODULES)/loops.so
+bench-interop: MODULES := $(TIMED)
+bench-interop: timed-modules
 	@$(with_modules) $(PYTHON) tests/interop/bench.py
-	@$(with_modules) $(PYTHON) tests/interop/peers.py '$(abspath $(MODULES))/loops.so'
+	@$(with_modules) $(PYTHON) tests/interop/peers.py '$(TIMED)/loops.so'
 
-# This is no part of `make bench`, since compiling takes a minute on 16 cores.
-bench-torch-compile: $(JOINED) $(BUILD)/bench
-	@$(MAKE) --no-print-directory MODULES='$(BUILD)/release/python' FLAVOUR='$(RELEASE_FLAGS)' time-torch-compile
-
-time-torch-compile: $(MODULES)/loops.so
-	@$(PYTHON) tests/interop/compiled_layouts.py '$(abspath $(BUILD))/bench' '$(abspath $<)'
+bench-torch-compile: timed-modules $(BUILD)/bench
+	@$(PYTHON) tests/interop/compiled_layouts.py '$(abspath $(BUILD))/bench' '$(TIMED)/loops.so'
 
 # Touched only when PYTHON names another interpreter, for which the modules are then built again.
 $(MODULES)/abi: python-changed

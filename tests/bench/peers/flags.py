@@ -1,4 +1,4 @@
-"""usage: flags.py pytorch|rmm CUDA_HOME
+"""usage: flags.py pytorch|rmm|tvm_ffi CUDA_HOME
 
 Prints the compiler's flags for a plug-in, or nothing if this Python lacks the peer.
 """
@@ -15,6 +15,7 @@ PEERS = {
         "librmm": (["include", "include/rapids"], ["lib64/librmm.so"]),
         "rapids_logger": (["include"], ["lib64/librapids_logger.so"]),
     },
+    "tvm_ffi": {"tvm_ffi": (["include"], ["lib/libtvm_ffi.so"])},
 }
 
 

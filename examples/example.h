@@ -24,6 +24,15 @@ static inline void require_at(cucore_status status, const char *file, int line) 
     cucore_exit_on_error(status, file, line);
 }
 
+/* As CUCORE_CHECK, for cuBLAS, cuSPARSE and cuFFT, which all return 0 for success. */
+#define CHECK_LIBRARY(...) check_library_at((int)(__VA_ARGS__), __FILE__, __LINE__)
+
+static inline void check_library_at(int status, const char *file, int line) {
+    if (status == 0) return;
+    printf("%s:%d: the library returned status %d\n", file, line, status);
+    exit(EXIT_FAILURE);
+}
+
 static inline void expect(bool holds, const char *what) {
     printf("%s: %s\n", holds ? "checked" : "WRONG", what);
     if (!holds) exit(EXIT_FAILURE);

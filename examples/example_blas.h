@@ -6,15 +6,6 @@
  * can share a definition. */
 #define SOURCE_OF(...) CUCORE_SOURCE(__VA_ARGS__)
 
-/* As CUCORE_CHECK, for cuBLAS and cuSPARSE, which both return 0 for success. */
-#define CHECK_LIBRARY(...) check_library_at((int)(__VA_ARGS__), __FILE__, __LINE__)
-
-static inline void check_library_at(int status, const char *file, int line) {
-    if (status == 0) return;
-    printf("%s:%d: the library returned status %d\n", file, line, status);
-    exit(EXIT_FAILURE);
-}
-
 /* Starts cuBLAS on a stream. Keep the workspace for as long as you call cuBLAS. */
 static inline cublasHandle_t start_blas(cucore_stream *stream, cucore_buffer **workspace) {
     const size_t size = 4 << 20;

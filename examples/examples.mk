@@ -23,6 +23,10 @@ conjugate_gradient_NEEDS := cublas_v2.h cusparse.h
 conjugate_gradient_FLAGS  = -isystem $(CUDA_HOME)/include
 conjugate_gradient_LIBS   = -L$(CUDA_HOME)/lib64 -Wl,-rpath,$(CUDA_HOME)/lib64 -lcublas -lcusparse
 
+burgers_NEEDS := cufft.h
+burgers_FLAGS  = -isystem $(CUDA_HOME)/include
+burgers_LIBS   = -L$(CUDA_HOME)/lib64 -Wl,-rpath,$(CUDA_HOME)/lib64 -lcufft
+
 decoder_NEEDS := cublas_v2.h
 decoder_FLAGS  = -isystem $(CUDA_HOME)/include
 decoder_LIBS   = -L$(CUDA_HOME)/lib64 -Wl,-rpath,$(CUDA_HOME)/lib64 -lcublas

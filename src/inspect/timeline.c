@@ -4,7 +4,8 @@
  *
  * A panel has a row for each stream, with its zones above its work. The first shows the whole run,
  * and the memory in use. If that is too crowded to read, a second shows the end of the run. Of the
- * work that starts in one pixel only the longest is drawn, so the file stays small.
+ * work that starts in one pixel only the longest is drawn whole, so the file stays small. Work of
+ * two other names gets a mark there, or a short kernel between two copies would never be seen.
  *
  * Horizontal positions are in tenths of a pixel, to keep floats and so the locale out. */
 
@@ -16,6 +17,7 @@ enum {
     CUCOREI_LETTER_WIDTH = 7,
     CUCOREI_MOST_ROWS = 32,
     CUCOREI_ZONE_LEVELS = 4,
+    CUCOREI_NAMES_IN_PIXEL = 3,
     CUCOREI_SPANS_IN_DETAIL = 150
 };
 
@@ -23,11 +25,16 @@ static const char *const cucorei_colours[] = {"#6fa8dc", "#f6a04d", "#7cc47f", "
                                               "#b39ddb", "#e6cf5a", "#5fc7c0", "#f0a6ca",
                                               "#c0a080", "#b5d96b"};
 
+/* The longest span of each name that starts in one pixel, longest first. NULL ends them early. */
+typedef struct cucorei_pixel {
+    const cucorei_timed_span *spans[CUCOREI_NAMES_IN_PIXEL];
+} cucorei_pixel;
+
 /* One stream in a panel. Its levels are those of zones by their depth, and lastly its work. */
 typedef struct cucorei_panel_row {
     uint32_t track, zone_levels;
     size_t top;
-    const cucorei_timed_span *longest[CUCOREI_ZONE_LEVELS + 1]; /* In the latest pixel, so far. */
+    cucorei_pixel latest[CUCOREI_ZONE_LEVELS + 1]; /* These have not been drawn yet. */
 } cucorei_panel_row;
 
 typedef struct cucorei_picture {
@@ -129,21 +136,18 @@ static void cucorei_picture_lay_out_rows(cucorei_picture *picture) {
     }
 }
 
-static void cucorei_picture_draw_span(const cucorei_picture *picture, const cucorei_panel_row *row,
-                                      size_t level) {
-    const cucorei_timed_span *span = row->longest[level];
+static void cucorei_picture_draw_span(const cucorei_picture *picture,
+                                      const cucorei_timed_span *span, size_t top, int height) {
     cucorei_number_text texts[2];
     char time[48];
-    if (!span) return;
     uint64_t left = cucorei_picture_x(picture, span->start);
     uint64_t right = cucorei_picture_x(picture, span->start + span->duration);
-    size_t top = row->top + level * (CUCOREI_BAR_HEIGHT + 1);
     /* A hair's breadth is left between two bars, where they are wide enough for that. */
     right = right > left + 40 ? right - 7 : CUCOREI_MAX(right, left + 7);
     cucorei_blob_print(picture->out,
                        "<rect x=\"%s\" y=\"%zu\" width=\"%s\" height=\"%d\" fill=\"%s\"><title>",
                        cucorei_number_format(&texts[0], left, 10, 1), top,
-                       cucorei_number_format(&texts[1], right - left, 10, 1), CUCOREI_BAR_HEIGHT,
+                       cucorei_number_format(&texts[1], right - left, 10, 1), height,
                        cucorei_picture_get_colour(picture, span->tally));
     cucorei_blob_append_escaped(picture->out, span->tally->row.name, CUCOREI_AS_SVG);
     cucorei_blob_print(picture->out, ", %s%s",
@@ -152,9 +156,31 @@ static void cucorei_picture_draw_span(const cucorei_picture *picture, const cuco
     cucorei_blob_append_escaped(picture->out, span->label, CUCOREI_AS_SVG);
     cucorei_blob_append_text(picture->out, "</title></rect>\n");
     size_t letters = (size_t)(right - left) / 10 / CUCOREI_LETTER_WIDTH;
-    if (letters >= 4)
+    if (letters >= 4 && height == CUCOREI_BAR_HEIGHT)
         cucorei_picture_write(picture, (size_t)left / 10 + 3, top + 13, "", span->tally->row.name,
                               letters);
+}
+
+/* Draws the latest pixel of a level, and empties it. The marks lie over the longest span's bar. */
+static void cucorei_picture_draw_pixel(const cucorei_picture *picture, cucorei_panel_row *row,
+                                       size_t level) {
+    enum { MARK_HEIGHT = CUCOREI_BAR_HEIGHT / CUCOREI_NAMES_IN_PIXEL };
+    cucorei_pixel *pixel = &row->latest[level];
+    size_t top = row->top + level * (CUCOREI_BAR_HEIGHT + 1);
+    for (size_t i = 0; i < CUCOREI_NAMES_IN_PIXEL && pixel->spans[i]; i++)
+        cucorei_picture_draw_span(picture, pixel->spans[i], top + i * MARK_HEIGHT,
+                                  i ? (int)MARK_HEIGHT : (int)CUCOREI_BAR_HEIGHT);
+    memset(pixel, 0, sizeof *pixel);
+}
+
+/* The span competes for the place of its own name, or else for a vacant or the last one. */
+static void cucorei_pixel_add(cucorei_pixel *pixel, const cucorei_timed_span *span) {
+    const cucorei_timed_span **spans = pixel->spans;
+    size_t at = 0;
+    while (at + 1 < CUCOREI_NAMES_IN_PIXEL && spans[at] && spans[at]->tally != span->tally) at++;
+    if (spans[at] && spans[at]->duration >= span->duration) return;
+    for (; at && spans[at - 1]->duration < span->duration; at--) spans[at] = spans[at - 1];
+    spans[at] = span;
 }
 
 static void cucorei_picture_draw_spans(cucorei_picture *picture) {
@@ -165,15 +191,15 @@ static void cucorei_picture_draw_spans(cucorei_picture *picture) {
                                      : NULL;
         if (!row) continue;
         size_t level = span->tally->kind == CUCOREI_SPAN_ZONE ? span->depth : row->zone_levels;
-        const cucorei_timed_span *longest = row->longest[level];
+        const cucorei_timed_span *longest = row->latest[level].spans[0];
         bool shares_pixel = longest && cucorei_picture_x(picture, longest->start) / 10 ==
                                            cucorei_picture_x(picture, span->start) / 10;
-        if (!shares_pixel) cucorei_picture_draw_span(picture, row, level);
-        if (!shares_pixel || span->duration > longest->duration) row->longest[level] = span;
+        if (!shares_pixel) cucorei_picture_draw_pixel(picture, row, level);
+        cucorei_pixel_add(&row->latest[level], span);
     }
     for (size_t i = 0; i < picture->row_count; i++)
         for (size_t level = 0; level <= CUCOREI_ZONE_LEVELS; level++)
-            cucorei_picture_draw_span(picture, &picture->rows[i], level);
+            cucorei_picture_draw_pixel(picture, &picture->rows[i], level);
 }
 
 /* The ticks count from the panel's start, in steps of 1, 2 or 5 times a power of ten. */

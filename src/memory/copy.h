@@ -51,7 +51,7 @@ CUDA_CORE_API cucore_status cucore_read(cucore_stream *stream, void *target, cuc
 
 /* The bytes of pinned memory that a context's uploads may have on their way before one waits. Each
  * takes 4 KiB at least, and up to twice its size. */
-#define CUCORE_MAX_IN_FLIGHT ((size_t)256 << 20)
+#define CUCORE_MAX_BYTES_IN_FLIGHT ((size_t)256 << 20)
 
 /* Copies `size` bytes of host memory to the start of target, in order on stream, through pinned
  * memory that is reused. It is finished with source on return, and yet does not wait for the GPU.

@@ -1421,7 +1421,7 @@ typedef struct cucorei_staged_copy {
     char *device;
     size_t size; /* It is not 0. */
     bool is_upload;
-    bool avoids_waiting;         /* It pins up to CUCORE_MAX_IN_FLIGHT rather than wait. */
+    bool avoids_waiting;         /* It pins up to CUCORE_MAX_BYTES_IN_FLIGHT rather than wait. */
     bool is_of_file;             /* A move may wait for a disk. */
     cucorei_atomic host_failure; /* Anything but 0 stops the copy, and is the caller's to report. */
 } cucorei_staged_copy;

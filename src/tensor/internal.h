@@ -335,9 +335,10 @@ CUCOREI_SHARED cucore_status cucorei_view_copy_between_devices(cucore_stream *st
 
 /* Gives the end of a message that refuses a dtype because its elements are not single numbers. */
 static inline const char *cucorei_dtype_advice(cucore_dtype dtype) {
-    if (dtype.code != CUCORE_DTYPE_COMPLEX && dtype.code != CUCORE_DTYPE_BCOMPLEX) return "";
-    return "; for the two parts of complex numbers, add a last axis with cucore_view_unsqueeze, "
-           "and call cucore_view_reinterpret";
+    bool is_complex = dtype.code == CUCORE_DTYPE_COMPLEX || dtype.code == CUCORE_DTYPE_BCOMPLEX;
+    if (!is_complex && dtype.lanes < 2) return "";
+    return "; to reach an element's lanes or complex parts, add a last axis with "
+           "cucore_view_unsqueeze, and call cucore_view_reinterpret";
 }
 
 /* Checks that two valid views have one shape. Messages call them by these names. */

@@ -318,6 +318,25 @@ TEST_WITH_CUPTI(a_record_that_cupti_is_very_late_with_gets_no_wrong_label_in_a_p
     traced_scene_close(&s, profile);
 }
 
+TEST_WITH_CUPTI(a_profiles_picture_marks_short_work_that_shares_a_pixel_with_longer_work) {
+    scene s = traced_scene_open();
+    cucore_profile *profile = new_profile(s.context);
+    /* The longest kernel makes a pixel last minutes, so they all start in the first. */
+    launch_foreign(s.home, "shortest", 100);
+    launch_foreign(s.home, "middling", 2000);
+    launch_foreign(s.home, "short", 1000);
+    launch_foreign(s.home, "longest", 200000000000000);
+    launch_foreign(s.home, "middling", 3000);
+    const char *picture = PICTURE_OF(profile);
+    CHECK_EQ(occurrences(picture, "height=\"6\""), 2);
+    CHECK_EQ(occurrences(picture, "<title>longest"), 1);
+    CHECK_EQ(occurrences(picture, "<title>middling"), 1);
+    CHECK_EQ(occurrences(picture, "<title>middling, 3.0"), 1);
+    CHECK_EQ(occurrences(picture, "<title>short,"), 1);
+    CHECK_EQ(occurrences(picture, "<title>shortest"), 0);
+    traced_scene_close(&s, profile);
+}
+
 TEST_WITH_CUPTI(a_profile_keeps_the_latest_250000_pieces_of_work) {
     scene s = traced_scene_open();
     cucore_profile *profile = new_profile(s.context);

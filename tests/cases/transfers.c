@@ -157,7 +157,7 @@ TEST(past_the_limit_an_upload_waits_for_its_own_stream_and_no_other) {
     CHECK_OK(cucore_stream_sync(s.home));
     gate_close(s.gate, cucore_stream_handle(s.home));
     forbid_waiting(true);
-    for (size_t sent = 0; sent < CUCORE_MAX_IN_FLIGHT; sent += size) upload_once_more(&stuck);
+    for (size_t sent = 0; sent < CUCORE_MAX_BYTES_IN_FLIGHT; sent += size) upload_once_more(&stuck);
     forbid_waiting(false);
     upload_once_more(&other);
     task_start(&uploader, upload_once_more, &stuck);

@@ -538,7 +538,10 @@ TEST(the_parts_of_complex_numbers_can_be_read_as_the_refusal_advises) {
     CHECK_OK(cucore_view_permute(&view, NULL, &view));
     CHECK_FAILS(cucore_view_get_stats(NULL, &view, &stats), CUCORE_ERROR_UNSUPPORTED,
                 "add a last axis with cucore_view_unsqueeze");
-    CHECK_FAILS(cucore_view_fill(NULL, &view, 0), CUCORE_ERROR_UNSUPPORTED, "the two parts");
+    CHECK_FAILS(cucore_view_fill(NULL, &view, 0), CUCORE_ERROR_UNSUPPORTED, "complex parts");
+    cucore_view pairs = view;
+    pairs.dtype = cucore_dtype_of(CUCORE_DTYPE_FLOAT, 64, 2);
+    CHECK_FAILS(cucore_view_fill(NULL, &pairs, 0), CUCORE_ERROR_UNSUPPORTED, "an element's lanes");
 
     CHECK_OK(cucore_view_unsqueeze(&view, -1, &view));
     CHECK_OK(cucore_view_reinterpret(&view, CUCORE_FLOAT64, &view));

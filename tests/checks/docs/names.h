@@ -19,6 +19,7 @@ extern cucore_kernel *kernel, *saxpy, *step, *wave, *animate;
 extern cucore_graph *graph;
 extern cucore_node *upload, *node;
 extern cucore_array *array;
+extern cucore_profile *profile;
 extern cucore_view view, matrix;
 extern cucore_launch_config config;
 extern cucore_graphics *shared;

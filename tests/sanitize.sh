@@ -8,8 +8,10 @@ build=${1:?usage: tests/sanitize.sh BUILD}
 # left out. They are found by a search, since a list would miss the next one.
 conditional=$(grep -lE 'cucore_(stream_while|stream_if|graph_add_condition)\(' tests/cases/*.c | sed 's,.*/,,')
 
-# The tool cannot follow a checkpoint, and it loads libraries of its own.
-disturbed='checkpoint never_loads'
+# The tool cannot follow a checkpoint, and it loads libraries of its own. The cases of the second
+# line do not end in time under it.
+disturbed='checkpoint never_loads
+    a_child_forked_while_nv ten_thousand_random_programs imports_survive_another_threads leave_only_their_slots'
 
 # These hold a stream up and need the host to go on meanwhile. The tool makes the host wait there,
 # as it does in cuStreamDestroy.
@@ -19,8 +21,13 @@ held_up='until_its_last_launch green_context_shares a_buffer_knows_of_its_work_o
     a_borrowed_handle_may_go_after_its_release a_release_does_not_make_the_home_wait
     a_mark_that_may_have_come_too_late'
 
-# The lists are split into words on purpose.
+# One copy of the tool is too slow for all shards, so each has its own, on ports of its own.
+# shellcheck disable=SC2016
+with_tool='exec compute-sanitizer --target-processes all --report-api-errors no --error-exitcode 1 \
+    --port $((20000 + $$ % 1000 * 32)) --max-connections 32 "$@"'
+
+# The cases that run alone measure time or free memory, which the tool changes. The lists are split
+# into words on purpose.
 # shellcheck disable=SC2046,SC2086
-exec compute-sanitizer --target-processes all --max-connections 256 --report-api-errors no \
-    --error-exitcode 1 sh tests/shards.sh "${GPU_JOBS:-8}" "$build/tests" ${ONLY:-} \
-    $(printf -- '--exclude %s ' $conditional $disturbed $held_up)
+exec sh tests/shards.sh --no-alone "${GPU_JOBS:-8}" sh -c "$with_tool" sh "$build/tests" --timeout 15 \
+    ${ONLY:-} $(printf -- '--exclude %s ' $conditional $disturbed $held_up)

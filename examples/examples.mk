@@ -15,21 +15,23 @@ mpi_stencil_NEEDS := mpi.h
 mpi_stencil_FLAGS  = $(addprefix -isystem ,$(shell $(MPICC) --showme:incdirs 2>/dev/null))
 mpi_stencil_LIBS   = $(or $(shell $(MPICC) --showme:link 2>/dev/null),-lmpi)
 
+TOOLKIT_LIB64 = -L$(CUDA_HOME)/lib64 -Wl,-rpath,$(CUDA_HOME)/lib64
+
 nccl_allreduce_NEEDS := nccl.h
 nccl_allreduce_FLAGS  = -isystem $(CUDA_HOME)/include
-nccl_allreduce_LIBS   = -L$(CUDA_HOME)/lib64 -Wl,-rpath,$(CUDA_HOME)/lib64 -lnccl
+nccl_allreduce_LIBS   = $(TOOLKIT_LIB64) -lnccl
 
 conjugate_gradient_NEEDS := cublas_v2.h cusparse.h
 conjugate_gradient_FLAGS  = -isystem $(CUDA_HOME)/include
-conjugate_gradient_LIBS   = -L$(CUDA_HOME)/lib64 -Wl,-rpath,$(CUDA_HOME)/lib64 -lcublas -lcusparse
+conjugate_gradient_LIBS   = $(TOOLKIT_LIB64) -lcublas -lcusparse
 
 burgers_NEEDS := cufft.h
 burgers_FLAGS  = -isystem $(CUDA_HOME)/include
-burgers_LIBS   = -L$(CUDA_HOME)/lib64 -Wl,-rpath,$(CUDA_HOME)/lib64 -lcufft
+burgers_LIBS   = $(TOOLKIT_LIB64) -lcufft
 
 decoder_NEEDS := cublas_v2.h
 decoder_FLAGS  = -isystem $(CUDA_HOME)/include
-decoder_LIBS   = -L$(CUDA_HOME)/lib64 -Wl,-rpath,$(CUDA_HOME)/lib64 -lcublas
+decoder_LIBS   = $(TOOLKIT_LIB64) -lcublas
 
 # A toolkit has its libraries in lib64, and NVIDIA's Python packages have theirs in lib.
 EMBEDDED := $(BUILD)/objects/examples/embedded

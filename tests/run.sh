@@ -30,11 +30,6 @@ group() {
     cat "$scratch/summary"
 }
 
-# The machine's CUPTI is for the machine's driver.
-simulated() {
-    env CUDA_CORE_CUPTI=/nonexistent LD_LIBRARY_PATH="$build/sim${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" "$@"
-}
-
 # on_gpu COMMAND...: runs it if there is a GPU.
 on_gpu() (
     why=$("$build/has_gpu" 2>&1)

@@ -13,15 +13,16 @@ conditional=$(grep -lE 'cucore_(stream_while|stream_if|graph_add_condition)\(' t
 disturbed='checkpoint never_loads
     a_child_forked_while_nv ten_thousand_random_programs imports_survive_another_threads leave_only_their_slots'
 
-# These hold a stream up and need the host to go on meanwhile. The tool makes the host wait there,
-# as it does in cuStreamDestroy.
+# These hold a stream up and need the host to go on meanwhile, and fail under the tool. It adds waits
+# of its own, as in cuStreamDestroy.
 held_up='until_its_last_launch green_context_shares a_buffer_knows_of_its_work_on_every_stream
     a_used_piece_is_not_handed_out_again_while a_held_stream_hides_no_other
     validation_makes_no_stream_wait a_raw_launch_keeps_its_buffers_alive
     a_borrowed_handle_may_go_after_its_release a_release_does_not_make_the_home_wait
     a_mark_that_may_have_come_too_late'
 
-# One copy of the tool is too slow for all shards, so each has its own, on ports of its own.
+# Each shard has its own copy of the tool, on ports of its own. A case that starts a process can hang
+# under the tool, for a reason that is not known, so the timeout below is short.
 # shellcheck disable=SC2016
 with_tool='exec compute-sanitizer --target-processes all --report-api-errors no --error-exitcode 1 \
     --port $((20000 + $$ % 1000 * 32)) --max-connections 32 "$@"'

@@ -48,10 +48,6 @@ fi
 
 # ---- Running ----
 
-simulated() {
-    env CUDA_CORE_CUPTI=/nonexistent LD_LIBRARY_PATH="$build/sim${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" "$@"
-}
-
 # is_clean LAUNCHER PROGRAM: whether it prints its result and nothing else under validation.
 is_clean() {
     output=$("$1" CUDA_CORE_VALIDATE=1 "$2" 2>&1) && [ "$output" = "$right" ] && return

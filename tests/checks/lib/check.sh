@@ -64,6 +64,12 @@ prints() (
     return 1
 )
 
+# simulated COMMAND...: runs it on the simulated driver in $build, which the caller has set. The
+# machine's CUPTI is for the machine's driver.
+simulated() {
+    env CUDA_CORE_CUPTI=/nonexistent LD_LIBRARY_PATH="$build/sim${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" "$@"
+}
+
 # In a file as long as the joined header, GCC's warning about indentation takes far longer than
 # the parsing does. The Makefile's builds and tools/lint.sh keep that warning.
 warnings='-Wall -Wextra -Wconversion -Wshadow -Wno-misleading-indentation -Werror'

@@ -39,9 +39,9 @@ static inline cucore_status cucore_python_get_protocols(PyObject *object,
 
 /* These are cucore_view_from_object and cucore_stream_from_object for a Python object. Prefer them
  * to the object's table, which cannot do the following. The first refuses a PyTorch tensor whose
- * conjugation or negation is pending. It calls __dlpack__ instead of the exchange table if a
- * subclass overrides that method. It takes an array interface
- * whose data is a buffer object. The second finds __cuda_stream__ wherever getattr does.
+ * conjugation or negation is pending, or that has no storage. It calls __dlpack__ instead of the
+ * exchange table if a subclass overrides that method. It takes an array interface whose data is a
+ * buffer object. The second finds __cuda_stream__ wherever getattr does.
  *
  * An import uses the first of __dlpack_c_exchange_api__, __dlpack__, __cuda_array_interface__
  * and __array_interface__ that the object offers, and never tries a second. A __dlpack__ that
@@ -67,10 +67,13 @@ cucore_python_stream_from_object(cucore_context *context, PyObject *object, cuco
  * ordered or held. So use it only until you return to Python, and only for work on the framework's
  * current stream. In return, the framework can reuse the memory as soon as it drops the tensor.
  *
- * Unless stream is NULL, it gets a reference to that current stream on the tensor's device, or NULL
- * for a tensor that is not on a GPU. This needs the exchange table, which PyTorch has, and is
- * CUCORE_ERROR_UNSUPPORTED otherwise. So is a tensor whose conjugation or negation is pending, and
- * a subclass that overrides __dlpack__. It does not block, and is allowed during a capture. */
+ * Unless stream is NULL, it gets that current stream on the tensor's device, which you release, or
+ * NULL for a tensor that is not on a GPU. The stream has a context object of its own, so a resource
+ * that you gave to cucore_context_set_mr is not its default.
+ *
+ * This needs an exchange table that can lend, as PyTorch's can, and is CUCORE_ERROR_UNSUPPORTED
+ * otherwise. So is a subclass that overrides __dlpack__. What an import refuses of PyTorch's
+ * tensors is refused here too. It does not block, and is allowed during a capture. */
 static inline cucore_status cucore_python_borrow(PyObject *object, cucore_view *view,
                                                  cucore_stream **stream);
 
@@ -254,17 +257,26 @@ static inline PyObject *cucore_python_capsule_from_dlpack(cucore_dlpack *tensor)
     return capsule;
 }
 
-static inline cucore_status cucorei_py_capsule_device(void *self, cucore_location *location) {
+/* Lends the description in an untaken capsule, or returns NULL with the reason in *status. */
+static inline const DLTensor *cucorei_py_describe(PyObject *capsule, cucore_status *status) {
     cucore_dlpack tensor;
-    if (!cucorei_py_peek((PyObject *)self, &tensor))
-        return cucorei_py_refuse_capsule((PyObject *)self);
-    if (tensor.versioned && tensor.versioned->version.major != DLPACK_MAJOR_VERSION)
-        return cucore_fail(CUCORE_ERROR_UNSUPPORTED,
-                           "the capsule's tensor is of another major version of DLPack");
-    const DLTensor *described =
-        tensor.versioned ? &tensor.versioned->dl_tensor : &tensor.legacy->dl_tensor;
-    memcpy(location, &described->device, sizeof *location);
-    return CUCORE_OK;
+    if (!cucorei_py_peek(capsule, &tensor)) {
+        *status = cucorei_py_refuse_capsule(capsule);
+        return NULL;
+    }
+    if (!tensor.versioned) return &tensor.legacy->dl_tensor;
+    if (tensor.versioned->version.major == DLPACK_MAJOR_VERSION)
+        return &tensor.versioned->dl_tensor;
+    *status = cucore_fail(CUCORE_ERROR_UNSUPPORTED,
+                          "the capsule's tensor is of another major version of DLPack");
+    return NULL;
+}
+
+static inline cucore_status cucorei_py_capsule_device(void *self, cucore_location *location) {
+    cucore_status status = CUCORE_OK;
+    const DLTensor *described = cucorei_py_describe((PyObject *)self, &status);
+    if (described) memcpy(location, &described->device, sizeof *location);
+    return status;
 }
 
 static inline cucore_status
@@ -339,6 +351,9 @@ typedef enum cucorei_py_name {
     CUCOREI_PY_NAME_ARRAY,
     CUCOREI_PY_NAME_IS_CONJ,
     CUCOREI_PY_NAME_IS_NEG,
+    CUCOREI_PY_NAME_STORAGE_OFFSET,
+    CUCOREI_PY_NAME_ELEMENT_SIZE,
+    CUCOREI_PY_NAME_DATA_PTR,
     CUCOREI_PY_NAME_COUNT
 } cucorei_py_name;
 
@@ -353,7 +368,10 @@ static inline PyObject *cucorei_py_key(cucorei_py_name name) {
                                                              "__cuda_array_interface__",
                                                              "__array_interface__",
                                                              "is_conj",
-                                                             "is_neg"};
+                                                             "is_neg",
+                                                             "storage_offset",
+                                                             "element_size",
+                                                             "data_ptr"};
     static PyObject *keys[CUCOREI_PY_NAME_COUNT];
     if (PyErr_Occurred()) return NULL;
     if (!keys[name]) keys[name] = PyUnicode_FromString(texts[name]);
@@ -368,6 +386,63 @@ static inline PyObject *cucorei_py_get(PyObject *object, cucorei_py_name name) {
 static inline PyObject *cucorei_py_call(PyObject *object, cucorei_py_name name) {
     PyObject *key = cucorei_py_key(name);
     return key ? PyObject_CallMethodNoArgs(object, key) : NULL;
+}
+
+/* Lends the type's attribute without running it, and without the cost of an AttributeError. */
+static inline PyObject *cucorei_py_find_on_type(PyTypeObject *type, cucorei_py_name name) {
+    PyObject *key = cucorei_py_key(name);
+    return key ? _PyType_Lookup(type, key) : NULL;
+}
+
+/* A classmethod or a partialmethod cannot be called until it is bound. Unlike a property, it is a
+ * descriptor that cannot be set. */
+static inline bool cucorei_py_has_method(PyObject *object, cucorei_py_name name) {
+    PyObject *found = cucorei_py_find_on_type(Py_TYPE(object), name);
+    if (!found) return false;
+    return PyCallable_Check(found) ||
+           (Py_TYPE(found)->tp_descr_get && !Py_TYPE(found)->tp_descr_set);
+}
+
+/* ---- Tensors without storage ----
+ *
+ * A PyTorch tensor may have no storage: it wraps another, as a DTensor does, or its storage has
+ * been freed. It is handed over all the same, at its offset from NULL. The library refuses NULL,
+ * but the address of a slice would pass for a real one. */
+
+/* Returns the integer that a method answers, or 0 if there is none or an exception is set. */
+static inline uint64_t cucorei_py_ask_number(PyObject *object, cucorei_py_name name) {
+    PyObject *answer = cucorei_py_has_method(object, name) ? cucorei_py_call(object, name) : NULL;
+    uint64_t number = answer && PyLong_Check(answer) ? PyLong_AsUnsignedLongLongMask(answer) : 0;
+    Py_XDECREF(answer);
+    return number;
+}
+
+/* Returns how many bytes into its storage a tensor begins, or 0 if it does not say. */
+static inline uint64_t cucorei_py_ask_offset(PyObject *object) {
+    uint64_t elements = cucorei_py_ask_number(object, CUCOREI_PY_NAME_STORAGE_OFFSET);
+    return elements ? elements * cucorei_py_ask_number(object, CUCOREI_PY_NAME_ELEMENT_SIZE) : 0;
+}
+
+static inline cucore_status cucorei_py_refuse_no_storage(void) {
+    return cucore_fail(CUCORE_ERROR_INVALID_ARGUMENT,
+                       "the tensor has no storage: it wraps another, or its memory has been freed");
+}
+
+/* Checks the address that the exchange table would give, before anything reads from it. */
+static inline cucore_status cucorei_py_check_own_storage(PyObject *object) {
+    uint64_t offset = cucorei_py_ask_offset(object);
+    uint64_t address = offset ? cucorei_py_ask_number(object, CUCOREI_PY_NAME_DATA_PTR) : 0;
+    if (PyErr_Occurred()) return cucorei_py_raised();
+    return offset && address == offset ? cucorei_py_refuse_no_storage() : CUCORE_OK;
+}
+
+/* Checks the address that __dlpack__ gave, since a wrapper may give that of the tensor inside. */
+static inline cucore_status cucorei_py_check_given_storage(PyObject *object, PyObject *capsule) {
+    cucore_status status = CUCORE_OK;
+    uint64_t offset = cucorei_py_ask_offset(object);
+    if (PyErr_Occurred()) return cucorei_py_raised();
+    const DLTensor *given = offset ? cucorei_py_describe(capsule, &status) : NULL;
+    return given && (uintptr_t)given->data == offset ? cucorei_py_refuse_no_storage() : status;
 }
 
 /* ---- Calling __cuda_stream__, __dlpack_device__ and __dlpack__ ---- */
@@ -543,7 +618,8 @@ static inline cucore_status cucorei_py_ask_dlpack(void *self, const cucore_dlpac
         capsule = cucorei_py_call_dlpack((PyObject *)self, &sent);
     }
     if (!capsule) return cucorei_py_raised();
-    cucore_status status = cucorei_py_complete_request(capsule, request, &sent, tensor);
+    cucore_status status = cucorei_py_check_given_storage((PyObject *)self, capsule);
+    if (status == CUCORE_OK) status = cucorei_py_complete_request(capsule, request, &sent, tensor);
     Py_DECREF(capsule);
     return status;
 }
@@ -700,27 +776,12 @@ static inline cucore_status cucorei_py_ask_held_array(void *self, cucore_array_i
 
 /* ---- Finding what an object offers: after an exception, nothing more is looked up ---- */
 
-/* Lends the type's attribute without running it, and without the cost of an AttributeError. */
-static inline PyObject *cucorei_py_find_on_type(PyTypeObject *type, cucorei_py_name name) {
-    PyObject *key = cucorei_py_key(name);
-    return key ? _PyType_Lookup(type, key) : NULL;
-}
-
 /* Returns a new reference to what getattr finds. Finding nothing leaves no exception. */
 static inline PyObject *cucorei_py_find_on_instance(PyObject *object, cucorei_py_name name) {
     if (PyErr_Occurred()) return NULL;
     PyObject *found = cucorei_py_get(object, name);
     if (!found && PyErr_ExceptionMatches(PyExc_AttributeError)) PyErr_Clear();
     return found;
-}
-
-/* A classmethod or a partialmethod cannot be called until it is bound. Unlike a property, it is a
- * descriptor that cannot be set. */
-static inline bool cucorei_py_has_method(PyObject *object, cucorei_py_name name) {
-    PyObject *found = cucorei_py_find_on_type(Py_TYPE(object), name);
-    if (!found) return false;
-    return PyCallable_Check(found) ||
-           (Py_TYPE(found)->tp_descr_get && !Py_TYPE(found)->tp_descr_set);
 }
 
 static inline bool cucorei_py_instance_has_stream(PyObject *object) {
@@ -849,7 +910,7 @@ static inline cucore_status cucorei_py_get_data_protocols(PyObject *object,
     if (protocols->dlpack_exchange && protocols->dlpack &&
         cucorei_py_overrides_dlpack(Py_TYPE(object)))
         protocols->dlpack_exchange = NULL;
-    return CUCORE_OK;
+    return protocols->dlpack_exchange ? cucorei_py_check_own_storage(object) : CUCORE_OK;
 }
 
 /* PyTorch negates lazily too, and then every protocol hands over the values from before. Only a
@@ -942,7 +1003,8 @@ static inline cucore_status cucorei_py_borrow(PyObject *object, cucore_view *vie
     if (status != CUCORE_OK) return status;
     if (!protocols.dlpack_exchange)
         return cucorei_py_refuse_type(object,
-                                      "cannot lend a tensor through DLPack's exchange table");
+                                      "cannot lend a tensor through DLPack's exchange table: "
+                                      "import it with cucore_python_view_from_object");
     bool negated = cucorei_py_answers_yes(object, CUCOREI_PY_NAME_IS_NEG);
     if (PyErr_Occurred()) return cucorei_py_raised();
     if (negated) return cucorei_py_refuse_negated();

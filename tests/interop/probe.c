@@ -168,6 +168,13 @@ static PyObject *borrow(PyObject *Py_UNUSED(module), PyObject *array) {
     return result;
 }
 
+/* Borrows without asking for the stream, and gives the address. */
+static PyObject *borrow_address(PyObject *Py_UNUSED(module), PyObject *array) {
+    cucore_view view;
+    cucore_status status = cucore_python_borrow(array, &view, NULL);
+    return status ? cucore_python_raise(status) : PyLong_FromVoidPtr(view.data);
+}
+
 /* Bytes that an object owns, by way of cucore_python_owner. */
 FUNCTION(wrap) {
     cucore_buffer_options options = {.location = {CUCORE_MEMORY_HOST, 0}};
@@ -571,6 +578,7 @@ static PyMethodDef functions[] = {
     {"take", WITH_KEYWORDS(take), NULL},
     {"repack", repack, METH_O, NULL},
     {"borrow", borrow, METH_O, NULL},
+    {"borrow_address", borrow_address, METH_O, NULL},
     {"wrap", wrap, METH_VARARGS, NULL},
     {"empty_like", empty_like, METH_VARARGS, NULL},
     {"copy", copy_into, METH_VARARGS, NULL},

@@ -1,6 +1,7 @@
 """The exchange table that our tensors offer, and when an import passes a table over."""
 
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import probe
@@ -123,7 +124,7 @@ def test_negated_tensor_is_refused_unless_a_copy_is_asked_for():
 
 
 @pytest.mark.parametrize("take", [probe.take, probe.borrow])
-@pytest.mark.parametrize("name", ["is_neg", "is_conj"])
+@pytest.mark.parametrize("name", ["is_neg", "is_conj", "storage_offset"])
 def test_exception_from_a_check_arrives(name, take):
     def fail(_):
         raise ZeroDivisionError
@@ -143,6 +144,60 @@ def test_exception_from_a_check_arrives(name, take):
 def test_borrowing_refuses_what_the_table_would_misread(attributes, message):
     with pytest.raises(BufferError, match=message):
         probe.borrow(with_table(np.zeros(2, complex), **attributes))
+
+
+def slice_at(data, **attributes):
+    """A tensor at an address, which says as PyTorch's do that it is 8 bytes into its storage."""
+    interface = {"version": 3, "shape": (2,), "typestr": "<f4", "data": (data, False)}
+    return with_table(
+        SimpleNamespace(__array_interface__=interface),
+        storage_offset=lambda _: 2,
+        element_size=lambda _: 4,
+        data_ptr=lambda _: data,
+        **attributes,
+    )
+
+
+def inherited_dlpack(self, **request):
+    return probe.TableTensor.__dlpack__(self, **request)
+
+
+@pytest.mark.parametrize("options", [{}, {"legacy": True}, {"copy": True}])
+def test_slice_without_storage_is_refused(options):
+    with pytest.raises(ValueError, match="no storage"):
+        probe.take(slice_at(8), **options)
+
+
+def test_slice_without_storage_is_refused_before_it_is_moved(stream):
+    with pytest.raises(ValueError, match="no storage"):
+        probe.take(slice_at(8), stream, device=DEVICE)
+
+
+def test_slice_without_storage_is_not_lent():
+    with pytest.raises(ValueError, match="no storage"):
+        probe.borrow(slice_at(8))
+
+
+@pytest.mark.parametrize("legacy", [False, True])
+def test_slice_without_storage_is_refused_from_its_own_dlpack(legacy):
+    with pytest.raises(ValueError, match="no storage"):
+        probe.take(slice_at(8, __dlpack__=inherited_dlpack), legacy=legacy)
+
+
+def test_wrapper_without_storage_may_give_the_tensor_inside():
+    wrapper = slice_at(8, __dlpack__=staticmethod(VALUES.__dlpack__))
+    assert address(probe.take(wrapper)) == VALUES.ctypes.data
+
+
+@pytest.mark.parametrize("take", [probe.take, probe.borrow])
+def test_slice_with_storage_is_taken(take):
+    data = VALUES.ctypes.data + 8
+    assert address(take(slice_at(data))) == data
+
+
+def test_borrowing_need_not_give_a_stream(stream):
+    tensor = probe.TableTensor(upload(VALUES, stream))
+    assert probe.borrow_address(tensor) == address(tensor)
 
 
 def test_borrowing_needs_a_table():

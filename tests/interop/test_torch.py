@@ -3,12 +3,22 @@
 import pathlib
 import runpy
 import time
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import numpy as np
 import probe
 import pytest
-from frameworks import HOST, PINNED, OnlyDLPack, address, settled, to_host
+from frameworks import (
+    HOST,
+    PINNED,
+    OnlyDLPack,
+    address,
+    need,
+    need_gpu,
+    settled,
+    to_host,
+)
 from saxpy import saxpy
 
 
@@ -46,6 +56,42 @@ def test_lazily_negated_tensor_is_not_misread(torch, device):
             probe.take(array, **options)
     assert to_host(probe.take(array, copy=True)).tolist() == [-2, -4]
     assert to_host(probe.take(array.resolve_neg())).tolist() == [-2, -4]
+
+
+def freed(torch, array):
+    view = array[2:]
+    array.untyped_storage().resize_(0)
+    return view
+
+
+def wrapped(torch, array):
+    return torch.Tensor._make_wrapper_subclass(
+        type("Wrapper", (torch.Tensor,), {"__torch_dispatch__": NotImplemented}),
+        array.shape,
+        strides=array.stride(),
+        storage_offset=2,
+        device=array.device,
+    )
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("without_storage", [freed, wrapped])
+def test_slice_without_storage_is_refused(without_storage, device):
+    torch = need("torch")
+    if device == "cuda":
+        need_gpu()
+    array = without_storage(torch, torch.ones(8, device=device))
+    # None of these reads the data, so a wrong answer cannot fault the GPU.
+    for take in (probe.take, probe.borrow, lambda a: probe.take(a, legacy=True)):
+        with pytest.raises(ValueError, match="no storage"):
+            take(array)
+
+
+def test_slices_with_storage_are_taken():
+    array = need("torch").arange(8.0)
+    for take in (probe.take, probe.borrow):
+        assert np.asarray(take(array[5:])).tolist() == [5, 6, 7]
+        assert probe.info(take(array[5:5]))["shape"] == (0,)
 
 
 def test_tensor_that_requires_a_gradient_is_taken_as_in_an_autograd_function(torch):
@@ -95,6 +141,32 @@ def test_borrowed_tensors_are_reused_while_their_work_is_pending(torch):
         told = probe.borrow(array).__cuda_array_interface__["stream"]
         assert told == side.cuda_stream
         assert array.tolist() == list(range(1024))
+
+
+def test_borrowing_gives_each_thread_its_own_current_stream(torch):
+    array = torch.zeros(1, device="cuda")
+
+    def stream_told_under(side):
+        with torch.cuda.stream(side):
+            return probe.borrow(array).__cuda_array_interface__["stream"]
+
+    sides = [torch.cuda.Stream() for _ in range(8)]
+    with ThreadPoolExecutor(4) as threads:
+        told = list(threads.map(stream_told_under, sides))
+    assert told == [side.cuda_stream for side in sides]
+
+
+def test_borrowing_inside_a_graph(torch):
+    x, result = torch.ones(64, device="cuda"), torch.zeros(64, device="cuda")
+    doubled = 2 * x  # loads the kernel
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        doubled = 2 * x
+        probe.copy(probe.borrow(result), probe.borrow(doubled), probe.current_stream(x))
+    for value in range(3):
+        x.fill_(value)
+        graph.replay()
+        assert (result == 2 * value).all()
 
 
 def test_allocator_as_a_resource(torch, stream):

@@ -62,5 +62,5 @@ int cufftSetWorkArea(int handle, void *memory);
 
 void queue_step(cucore_stream *on);
 #if defined(WITH_PYTHON)
-extern PyObject *object;
+extern PyObject *object, *input, *output;
 #endif

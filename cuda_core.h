@@ -329,8 +329,8 @@ CUDA_CORE_API void cucore_release_later(void *object);
  *     functions of cucore_stream_call.
  *
  * None of them waits for your callback on another thread, since that may want a lock which you
- * hold. Only the retry and cucore_shutdown give it a tenth of a second. A callback never runs
- * inside another callback's run of the queue. */
+ * hold. Only cucore_shutdown and an allocation that is short of memory give it a tenth of a second
+ * at a time. A callback never runs inside another callback's run of the queue. */
 CUDA_CORE_API void cucore_collect(void);
 
 /* Does that, and also runs the releases in the blocking queue, say at a loading screen. This can
@@ -4562,8 +4562,9 @@ typedef struct cucorei_kept_buffers {
 } cucorei_kept_buffers;
 
 typedef struct CUCOREI_LINE_ALIGNED cucorei_watches {
-    cucorei_atomic newest; /* The first of the list of open watches, or 0. */
-    cucorei_atomic begun;  /* How many there have been. */
+    cucorei_atomic newest;  /* The first of the list of open watches, or 0. */
+    cucorei_atomic begun;   /* How many there have been. */
+    cucorei_atomic leaving; /* How many buffers have left their list, and have yet to be dropped. */
     struct cucorei_watch *oldest;
     cucorei_kept_buffers likely, unlikely;
 } cucorei_watches;
@@ -5853,6 +5854,11 @@ CUCOREI_SHARED bool cucorei_status_is_worth_retrying(cucore_status status);
 CUCOREI_SHARED cucorei_verdict cucorei_step_judge(cucorei_object *object, cucore_status status);
 
 /* ---- Running the deferred queue (collect.c) ---- */
+
+/* A call that has run out of memory does wait for a deleter on another thread, which may be about
+ * to free some. But that may itself be waiting for the caller, so this is for so many nanoseconds.
+ */
+#define CUCOREI_CALLBACK_GRACE UINT64_C(100000000)
 
 /* Whether this thread may run the queue. Deferred work runs in the outermost call only, because a
  * callback may hold its owner's locks. */
@@ -8553,11 +8559,6 @@ enum { CUCOREI_LANES_PER_LOOK = 16, CUCOREI_STEPS_PER_LOOK = 64, CUCOREI_LANES_P
 /* Callbacks can keep queueing new work, so the retry after out-of-memory waits for work only in its
  * first so many passes. */
 enum { CUCOREI_WAITING_PASSES = 64 };
-
-/* A call that has run out of memory does wait for a deleter on another thread, which may be about
- * to free some. But that may itself be waiting for the caller, so this is for so many nanoseconds.
- */
-#define CUCOREI_CALLBACK_GRACE UINT64_C(100000000)
 
 /* One look, or one collector's work. */
 typedef struct cucorei_sweep {
@@ -17822,13 +17823,14 @@ typedef struct cucorei_shortage {
     cucorei_context_state *state; /* It is NULL if the memory belongs to no context. */
     size_t size;
     bool has_reclaimed;
+    bool missed_kept;   /* The last reclaim passed over buffers that were kept for a capture. */
     bool hook_is_spent; /* The program's hook has been asked, and released nothing. */
     bool is_at_limit;   /* The pool's budget or max_size is in the way, and not the device. */
 } cucorei_shortage;
 
 static inline cucorei_shortage cucorei_shortage_of(cucore_mr *mr, cucorei_context_state *state,
                                                    size_t size) {
-    cucorei_shortage shortage = {mr, state, size, false, false, false};
+    cucorei_shortage shortage = {mr, state, size, false, false, false, false};
     return shortage;
 }
 
@@ -18161,6 +18163,14 @@ CUCOREI_SHARED void cucorei_watch_begin(cucorei_watch *watch, const cucore_strea
 
 /* Ends a watch, and lets go of the buffers that no other one needs. */
 CUCOREI_SHARED void cucorei_watch_end(cucorei_watch *watch);
+
+/* Whether cucorei_hook_give_up_unlikely would find a buffer now. */
+CUCOREI_SHARED bool cucorei_watch_keeps_unlikely(void);
+
+/* Gives other threads a moment to drop the buffers that they have taken out of the lists. Until
+ * then, their memory is neither kept nor pending, and an allocation could not tell that it is on
+ * its way back. */
+CUCOREI_SHARED void cucorei_watch_await_leaving(void);
 
 /* ---- Work that other libraries queue (use.c) ---- */
 
@@ -20418,6 +20428,7 @@ static bool cucorei_room_poll(cucorei_room_wait *wait) {
         cucorei_room_note_overtaking(wait);
         size_t in_sight = cucorei_room_in_sight(pool, !is_enough, wait->horizon);
         fruitless = in_sight >= cucorei_room_lacking(wait) ? 0 : fruitless + 1;
+        if (fruitless) cucorei_watch_await_leaving();
         next_search = cucorei_os_time() + NANOSECONDS_BETWEEN_SEARCHES;
     }
     return !cucorei_room_lacking(wait);
@@ -21388,7 +21399,10 @@ CUCOREI_SHARED bool cucorei_shortage_may_ask(const cucorei_shortage *shortage) {
 
 CUCOREI_SHARED CUCOREI_COLD bool cucorei_shortage_ask_program(cucorei_shortage *shortage) {
     const cucore_config *config = &cucorei_globals.config;
-    if (cucorei_hook_give_up_unlikely()) return true;
+    /* A capture that has ended since the reclaim leaves nothing to give up, but has made room. */
+    bool missed_kept = shortage->missed_kept;
+    shortage->missed_kept = false;
+    if (cucorei_hook_give_up_unlikely() || missed_kept) return true;
     if (!cucorei_shortage_may_ask(shortage)) return false;
     CUCOREI_ASSERT_NO_LOCKS();
     const char *function = cucorei_me.function;
@@ -21409,6 +21423,8 @@ CUCOREI_SHARED cucore_status cucorei_shortage_reclaim(cucorei_shortage *shortage
     CUCOREI_ASSERT_CURRENT(shortage->state->handle);
     cucorei_pool *pool = cucorei_pool_built_in(shortage->state);
     shortage->has_reclaimed = true;
+    shortage->missed_kept = cucorei_watch_keeps_unlikely();
+    cucorei_watch_await_leaving();
     cucorei_collect_due(CUCOREI_WAITS_FOR_WORK);
     cucorei_scrap_destroy_everywhere();
     if (pool) CUCOREI_TRY(cucorei_pool_trim(pool));
@@ -22373,6 +22389,7 @@ static cucore_buffer *cucorei_kept_take(cucorei_kept_buffers *kept, bool regardl
             taken = first;
     }
     if (taken) taken->is_kept = false;
+    if (taken) cucorei_atomic_add(&cucorei_globals.watches.leaving, 1);
     cucorei_global_lock_release(CUCOREI_RANK_WATCHES);
     return taken;
 }
@@ -22387,7 +22404,16 @@ static bool cucorei_kept_drop(cucorei_kept_buffers *kept, bool regardless) {
             cucorei_object_drop_later(buffer);
         else
             cucorei_object_drop(buffer);
+        cucorei_atomic_sub(&cucorei_globals.watches.leaving, 1);
     }
+}
+
+CUCOREI_SHARED void cucorei_watch_await_leaving(void) {
+    uint64_t deadline = cucorei_os_time() + CUCOREI_CALLBACK_GRACE;
+    /* In a callback, this thread may itself be the one that is dropping a buffer. */
+    if (!cucorei_collect_is_allowed()) return;
+    while (cucorei_atomic_load(&cucorei_globals.watches.leaving) && cucorei_os_time() < deadline)
+        cucorei_os_nap();
 }
 
 CUCOREI_SHARED void cucorei_watch_end(cucorei_watch *watch) {
@@ -22404,8 +22430,16 @@ CUCOREI_SHARED void cucorei_watch_end(cucorei_watch *watch) {
     cucorei_kept_drop(&all->unlikely, false);
 }
 
+CUCOREI_SHARED bool cucorei_watch_keeps_unlikely(void) {
+    cucorei_global_lock_acquire(CUCOREI_RANK_WATCHES);
+    bool keeps = cucorei_globals.watches.unlikely.first != NULL;
+    cucorei_global_lock_release(CUCOREI_RANK_WATCHES);
+    return keeps;
+}
+
+/* The list need not be empty when no watch is open, since the last one may be ending just now. */
 CUCOREI_SHARED bool cucorei_hook_give_up_unlikely(void) {
-    return cucorei_watch_is_open() && cucorei_kept_drop(&cucorei_globals.watches.unlikely, true);
+    return cucorei_kept_drop(&cucorei_globals.watches.unlikely, true);
 }
 
 /* Whether the program may destroy a handle that a buffer's free needs, once its release returns. */

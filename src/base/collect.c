@@ -22,11 +22,6 @@ enum { CUCOREI_LANES_PER_LOOK = 16, CUCOREI_STEPS_PER_LOOK = 64, CUCOREI_LANES_P
  * first so many passes. */
 enum { CUCOREI_WAITING_PASSES = 64 };
 
-/* A call that has run out of memory does wait for a deleter on another thread, which may be about
- * to free some. But that may itself be waiting for the caller, so this is for so many nanoseconds.
- */
-#define CUCOREI_CALLBACK_GRACE UINT64_C(100000000)
-
 /* One look, or one collector's work. */
 typedef struct cucorei_sweep {
     cucorei_collector *collector; /* It is NULL in a look. */

@@ -952,6 +952,11 @@ CUCOREI_SHARED cucorei_verdict cucorei_step_judge(cucorei_object *object, cucore
 
 /* ---- Running the deferred queue (collect.c) ---- */
 
+/* A call that has run out of memory does wait for a deleter on another thread, which may be about
+ * to free some. But that may itself be waiting for the caller, so this is for so many nanoseconds.
+ */
+#define CUCOREI_CALLBACK_GRACE UINT64_C(100000000)
+
 /* Whether this thread may run the queue. Deferred work runs in the outermost call only, because a
  * callback may hold its owner's locks. */
 CUCOREI_SHARED bool cucorei_collect_is_allowed(void);

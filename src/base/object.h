@@ -59,8 +59,8 @@ CUDA_CORE_API void cucore_release_later(void *object);
  *     functions of cucore_stream_call.
  *
  * None of them waits for your callback on another thread, since that may want a lock which you
- * hold. Only the retry and cucore_shutdown give it a tenth of a second. A callback never runs
- * inside another callback's run of the queue. */
+ * hold. Only cucore_shutdown and an allocation that is short of memory give it a tenth of a second
+ * at a time. A callback never runs inside another callback's run of the queue. */
 CUDA_CORE_API void cucore_collect(void);
 
 /* Does that, and also runs the releases in the blocking queue, say at a loading screen. This can

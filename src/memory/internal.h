@@ -853,13 +853,14 @@ typedef struct cucorei_shortage {
     cucorei_context_state *state; /* It is NULL if the memory belongs to no context. */
     size_t size;
     bool has_reclaimed;
+    bool missed_kept;   /* The last reclaim passed over buffers that were kept for a capture. */
     bool hook_is_spent; /* The program's hook has been asked, and released nothing. */
     bool is_at_limit;   /* The pool's budget or max_size is in the way, and not the device. */
 } cucorei_shortage;
 
 static inline cucorei_shortage cucorei_shortage_of(cucore_mr *mr, cucorei_context_state *state,
                                                    size_t size) {
-    cucorei_shortage shortage = {mr, state, size, false, false, false};
+    cucorei_shortage shortage = {mr, state, size, false, false, false, false};
     return shortage;
 }
 
@@ -1192,6 +1193,14 @@ CUCOREI_SHARED void cucorei_watch_begin(cucorei_watch *watch, const cucore_strea
 
 /* Ends a watch, and lets go of the buffers that no other one needs. */
 CUCOREI_SHARED void cucorei_watch_end(cucorei_watch *watch);
+
+/* Whether cucorei_hook_give_up_unlikely would find a buffer now. */
+CUCOREI_SHARED bool cucorei_watch_keeps_unlikely(void);
+
+/* Gives other threads a moment to drop the buffers that they have taken out of the lists. Until
+ * then, their memory is neither kept nor pending, and an allocation could not tell that it is on
+ * its way back. */
+CUCOREI_SHARED void cucorei_watch_await_leaving(void);
 
 /* ---- Work that other libraries queue (use.c) ---- */
 

@@ -143,6 +143,7 @@ static bool cucorei_room_poll(cucorei_room_wait *wait) {
         cucorei_room_note_overtaking(wait);
         size_t in_sight = cucorei_room_in_sight(pool, !is_enough, wait->horizon);
         fruitless = in_sight >= cucorei_room_lacking(wait) ? 0 : fruitless + 1;
+        if (fruitless) cucorei_watch_await_leaving();
         next_search = cucorei_os_time() + NANOSECONDS_BETWEEN_SEARCHES;
     }
     return !cucorei_room_lacking(wait);

@@ -25,7 +25,10 @@ CUCOREI_SHARED bool cucorei_shortage_may_ask(const cucorei_shortage *shortage) {
 
 CUCOREI_SHARED CUCOREI_COLD bool cucorei_shortage_ask_program(cucorei_shortage *shortage) {
     const cucore_config *config = &cucorei_globals.config;
-    if (cucorei_hook_give_up_unlikely()) return true;
+    /* A capture that has ended since the reclaim leaves nothing to give up, but has made room. */
+    bool missed_kept = shortage->missed_kept;
+    shortage->missed_kept = false;
+    if (cucorei_hook_give_up_unlikely() || missed_kept) return true;
     if (!cucorei_shortage_may_ask(shortage)) return false;
     CUCOREI_ASSERT_NO_LOCKS();
     const char *function = cucorei_me.function;
@@ -46,6 +49,8 @@ CUCOREI_SHARED cucore_status cucorei_shortage_reclaim(cucorei_shortage *shortage
     CUCOREI_ASSERT_CURRENT(shortage->state->handle);
     cucorei_pool *pool = cucorei_pool_built_in(shortage->state);
     shortage->has_reclaimed = true;
+    shortage->missed_kept = cucorei_watch_keeps_unlikely();
+    cucorei_watch_await_leaving();
     cucorei_collect_due(CUCOREI_WAITS_FOR_WORK);
     cucorei_scrap_destroy_everywhere();
     if (pool) CUCOREI_TRY(cucorei_pool_trim(pool));

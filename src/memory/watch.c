@@ -65,6 +65,7 @@ static cucore_buffer *cucorei_kept_take(cucorei_kept_buffers *kept, bool regardl
             taken = first;
     }
     if (taken) taken->is_kept = false;
+    if (taken) cucorei_atomic_add(&cucorei_globals.watches.leaving, 1);
     cucorei_global_lock_release(CUCOREI_RANK_WATCHES);
     return taken;
 }
@@ -79,7 +80,16 @@ static bool cucorei_kept_drop(cucorei_kept_buffers *kept, bool regardless) {
             cucorei_object_drop_later(buffer);
         else
             cucorei_object_drop(buffer);
+        cucorei_atomic_sub(&cucorei_globals.watches.leaving, 1);
     }
+}
+
+CUCOREI_SHARED void cucorei_watch_await_leaving(void) {
+    uint64_t deadline = cucorei_os_time() + CUCOREI_CALLBACK_GRACE;
+    /* In a callback, this thread may itself be the one that is dropping a buffer. */
+    if (!cucorei_collect_is_allowed()) return;
+    while (cucorei_atomic_load(&cucorei_globals.watches.leaving) && cucorei_os_time() < deadline)
+        cucorei_os_nap();
 }
 
 CUCOREI_SHARED void cucorei_watch_end(cucorei_watch *watch) {
@@ -96,8 +106,16 @@ CUCOREI_SHARED void cucorei_watch_end(cucorei_watch *watch) {
     cucorei_kept_drop(&all->unlikely, false);
 }
 
+CUCOREI_SHARED bool cucorei_watch_keeps_unlikely(void) {
+    cucorei_global_lock_acquire(CUCOREI_RANK_WATCHES);
+    bool keeps = cucorei_globals.watches.unlikely.first != NULL;
+    cucorei_global_lock_release(CUCOREI_RANK_WATCHES);
+    return keeps;
+}
+
+/* The list need not be empty when no watch is open, since the last one may be ending just now. */
 CUCOREI_SHARED bool cucorei_hook_give_up_unlikely(void) {
-    return cucorei_watch_is_open() && cucorei_kept_drop(&cucorei_globals.watches.unlikely, true);
+    return cucorei_kept_drop(&cucorei_globals.watches.unlikely, true);
 }
 
 /* Whether the program may destroy a handle that a buffer's free needs, once its release returns. */

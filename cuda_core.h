@@ -18167,10 +18167,10 @@ CUCOREI_SHARED void cucorei_watch_end(cucorei_watch *watch);
 /* Whether cucorei_hook_give_up_unlikely would find a buffer now. */
 CUCOREI_SHARED bool cucorei_watch_keeps_unlikely(void);
 
-/* Gives other threads a moment to drop the buffers that they have taken out of the lists. Until
- * then, their memory is neither kept nor pending, and an allocation could not tell that it is on
- * its way back. */
-CUCOREI_SHARED void cucorei_watch_await_leaving(void);
+/* Gives other threads time to drop the buffers that they have taken out of the lists. Until then,
+ * an allocation could not tell that their memory is on its way back. A drop may run a callback, so
+ * the wait ends CUCOREI_CALLBACK_GRACE after the time `since`. */
+CUCOREI_SHARED void cucorei_watch_await_leaving(uint64_t since);
 
 /* ---- Work that other libraries queue (use.c) ---- */
 
@@ -18829,8 +18829,8 @@ CUDA_CORE_API cucore_mr *cucore_mr_host(void) {
     return &host;
 }
 
-/* Calls the user's allocate, and again for as long as it has no memory and on_shortage says so. The
- * thread is in the scope that those expect. */
+/* Calls the user's allocate, and again for as long as it has no memory and a capture gives some up,
+ * or on_shortage says so. The thread is in the scope that those expect. */
 static cucore_status cucorei_custom_ask(cucore_mr *mr, size_t size, cucore_stream *stream,
                                         void **pointer) {
     cucorei_shortage shortage = cucorei_shortage_of(mr, stream ? stream->state : NULL, size);
@@ -18839,8 +18839,9 @@ static cucore_status cucorei_custom_ask(cucore_mr *mr, size_t size, cucore_strea
         cucore_status status = mr->custom.allocate(mr->custom.self, size, stream, pointer);
         bool has_run_out =
             status == CUCORE_ERROR_OUT_OF_MEMORY || (status == CUCORE_OK && !*pointer);
-        if (!has_run_out || !cucorei_shortage_may_ask(&shortage))
-            return cucorei_callback_result(saved, status, "the resource's allocate");
+        bool may_get_more =
+            has_run_out && (cucorei_shortage_may_ask(&shortage) || cucorei_watch_keeps_unlikely());
+        if (!may_get_more) return cucorei_callback_result(saved, status, "the resource's allocate");
         cucorei_callback_end(saved);
         if (!cucorei_shortage_ask_program(&shortage))
             return status == CUCORE_OK
@@ -20411,7 +20412,7 @@ static bool cucorei_room_poll(cucorei_room_wait *wait) {
      * that is just being finished, so only several in a row end the wait. */
     enum { NANOSECONDS_BETWEEN_SEARCHES = 25000000, MOST_FRUITLESS = 4 };
     cucorei_pool *pool = wait->pool;
-    uint64_t next_search = 0;
+    uint64_t next_search = 0, fruitless_since = 0;
     for (unsigned fruitless = 0; fruitless < MOST_FRUITLESS;) {
         cucorei_hook_give_up_unlikely();
         /* A buffer stops being pending only after its free, so this is read first. */
@@ -20428,7 +20429,8 @@ static bool cucorei_room_poll(cucorei_room_wait *wait) {
         cucorei_room_note_overtaking(wait);
         size_t in_sight = cucorei_room_in_sight(pool, !is_enough, wait->horizon);
         fruitless = in_sight >= cucorei_room_lacking(wait) ? 0 : fruitless + 1;
-        if (fruitless) cucorei_watch_await_leaving();
+        if (fruitless == 1) fruitless_since = cucorei_os_time();
+        if (fruitless) cucorei_watch_await_leaving(fruitless_since);
         next_search = cucorei_os_time() + NANOSECONDS_BETWEEN_SEARCHES;
     }
     return !cucorei_room_lacking(wait);
@@ -21424,7 +21426,7 @@ CUCOREI_SHARED cucore_status cucorei_shortage_reclaim(cucorei_shortage *shortage
     cucorei_pool *pool = cucorei_pool_built_in(shortage->state);
     shortage->has_reclaimed = true;
     shortage->missed_kept = cucorei_watch_keeps_unlikely();
-    cucorei_watch_await_leaving();
+    cucorei_watch_await_leaving(cucorei_os_time());
     cucorei_collect_due(CUCOREI_WAITS_FOR_WORK);
     cucorei_scrap_destroy_everywhere();
     if (pool) CUCOREI_TRY(cucorei_pool_trim(pool));
@@ -22403,13 +22405,13 @@ static bool cucorei_kept_drop(cucorei_kept_buffers *kept, bool regardless) {
         if (cucorei_globals.config.manual_collect)
             cucorei_object_drop_later(buffer);
         else
-            cucorei_object_drop(buffer);
+            cucorei_object_drop_now(buffer);
         cucorei_atomic_sub(&cucorei_globals.watches.leaving, 1);
     }
 }
 
-CUCOREI_SHARED void cucorei_watch_await_leaving(void) {
-    uint64_t deadline = cucorei_os_time() + CUCOREI_CALLBACK_GRACE;
+CUCOREI_SHARED void cucorei_watch_await_leaving(uint64_t since) {
+    uint64_t deadline = since + CUCOREI_CALLBACK_GRACE;
     /* In a callback, this thread may itself be the one that is dropping a buffer. */
     if (!cucorei_collect_is_allowed()) return;
     while (cucorei_atomic_load(&cucorei_globals.watches.leaving) && cucorei_os_time() < deadline)

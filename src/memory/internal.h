@@ -1197,10 +1197,10 @@ CUCOREI_SHARED void cucorei_watch_end(cucorei_watch *watch);
 /* Whether cucorei_hook_give_up_unlikely would find a buffer now. */
 CUCOREI_SHARED bool cucorei_watch_keeps_unlikely(void);
 
-/* Gives other threads a moment to drop the buffers that they have taken out of the lists. Until
- * then, their memory is neither kept nor pending, and an allocation could not tell that it is on
- * its way back. */
-CUCOREI_SHARED void cucorei_watch_await_leaving(void);
+/* Gives other threads time to drop the buffers that they have taken out of the lists. Until then,
+ * an allocation could not tell that their memory is on its way back. A drop may run a callback, so
+ * the wait ends CUCOREI_CALLBACK_GRACE after the time `since`. */
+CUCOREI_SHARED void cucorei_watch_await_leaving(uint64_t since);
 
 /* ---- Work that other libraries queue (use.c) ---- */
 

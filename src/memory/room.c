@@ -126,7 +126,7 @@ static bool cucorei_room_poll(cucorei_room_wait *wait) {
      * that is just being finished, so only several in a row end the wait. */
     enum { NANOSECONDS_BETWEEN_SEARCHES = 25000000, MOST_FRUITLESS = 4 };
     cucorei_pool *pool = wait->pool;
-    uint64_t next_search = 0;
+    uint64_t next_search = 0, fruitless_since = 0;
     for (unsigned fruitless = 0; fruitless < MOST_FRUITLESS;) {
         cucorei_hook_give_up_unlikely();
         /* A buffer stops being pending only after its free, so this is read first. */
@@ -143,7 +143,8 @@ static bool cucorei_room_poll(cucorei_room_wait *wait) {
         cucorei_room_note_overtaking(wait);
         size_t in_sight = cucorei_room_in_sight(pool, !is_enough, wait->horizon);
         fruitless = in_sight >= cucorei_room_lacking(wait) ? 0 : fruitless + 1;
-        if (fruitless) cucorei_watch_await_leaving();
+        if (fruitless == 1) fruitless_since = cucorei_os_time();
+        if (fruitless) cucorei_watch_await_leaving(fruitless_since);
         next_search = cucorei_os_time() + NANOSECONDS_BETWEEN_SEARCHES;
     }
     return !cucorei_room_lacking(wait);

@@ -50,7 +50,7 @@ CUCOREI_SHARED cucore_status cucorei_shortage_reclaim(cucorei_shortage *shortage
     cucorei_pool *pool = cucorei_pool_built_in(shortage->state);
     shortage->has_reclaimed = true;
     shortage->missed_kept = cucorei_watch_keeps_unlikely();
-    cucorei_watch_await_leaving();
+    cucorei_watch_await_leaving(cucorei_os_time());
     cucorei_collect_due(CUCOREI_WAITS_FOR_WORK);
     cucorei_scrap_destroy_everywhere();
     if (pool) CUCOREI_TRY(cucorei_pool_trim(pool));

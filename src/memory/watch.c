@@ -79,13 +79,13 @@ static bool cucorei_kept_drop(cucorei_kept_buffers *kept, bool regardless) {
         if (cucorei_globals.config.manual_collect)
             cucorei_object_drop_later(buffer);
         else
-            cucorei_object_drop(buffer);
+            cucorei_object_drop_now(buffer);
         cucorei_atomic_sub(&cucorei_globals.watches.leaving, 1);
     }
 }
 
-CUCOREI_SHARED void cucorei_watch_await_leaving(void) {
-    uint64_t deadline = cucorei_os_time() + CUCOREI_CALLBACK_GRACE;
+CUCOREI_SHARED void cucorei_watch_await_leaving(uint64_t since) {
+    uint64_t deadline = since + CUCOREI_CALLBACK_GRACE;
     /* In a callback, this thread may itself be the one that is dropping a buffer. */
     if (!cucorei_collect_is_allowed()) return;
     while (cucorei_atomic_load(&cucorei_globals.watches.leaving) && cucorei_os_time() < deadline)

@@ -10,6 +10,8 @@ typedef struct ending {
     interpreter python;
     cucore_buffer *large; /* It takes most of the room. */
     bool deleter_releases_large;
+    bool ends_by_release; /* The capture ends with the release of its stream. */
+    cucore_stream *captured;
     task capturer;
     cucore_status status; /* These two are of the latest allocation. */
     double seconds;
@@ -26,7 +28,16 @@ static void release_large(void *user) {
 }
 
 static void end_the_capture(void *user) {
-    cucore_release(end_capture(((ending *)user)->scene.home));
+    const ending *self = user;
+    if (!self->ends_by_release) cucore_release(end_capture(self->captured));
+    cucore_release(self->captured);
+}
+
+static void begin_the_capture(ending *self) {
+    scene *s = &self->scene;
+    CHECK_OK(cucore_stream_create(s->context, NULL, &self->captured));
+    begin_capture(self->captured);
+    queue_fill(s, self->captured, s->result, 1);
 }
 
 /* Returns once the capture has closed, with its thread in the deleter of a buffer that it kept. */
@@ -41,8 +52,7 @@ static void ending_start(ending *self, bool has_budget) {
     cucore_ownership ownership = cucore_owner_ref(self, NULL, delete_under_the_lock);
     CHECK_OK(cucore_buffer_from_handle(memory, SMALL, ownership, NULL, &owned));
     interpreter_start_locked(&self->python);
-    begin_capture(s->home);
-    queue_fill(s, s->home, s->result, 1);
+    begin_the_capture(self);
     cucore_release(owned);
     if (!self->deleter_releases_large) run_on_threads(1, release_large, self);
     task_start(&self->capturer, end_the_capture, self);
@@ -51,6 +61,8 @@ static void ending_start(ending *self, bool has_budget) {
 
 static void ending_finish(ending *self) {
     task_finish(&self->capturer);
+    /* The default resource outlives the scene. */
+    CHECK_OK(cucore_mr_set_budget(cucore_context_mr(self->scene.context), 0));
     watched_scene_close(&self->scene);
 }
 
@@ -71,12 +83,14 @@ static void at_a_budget_and_on_a_full_device(void (*check)(bool has_budget)) {
 }
 
 static void check_kept_memory_is_taken(bool has_budget) {
-    ending self = {0};
-    ending_start(&self, has_budget);
-    try_to_allocate(&self);
-    interpreter_unlock(&self.python);
-    ending_finish(&self);
-    CHECK_EQ(self.status, CUCORE_OK);
+    for (int by_release = 0; by_release < 2; by_release++) {
+        ending self = {.ends_by_release = by_release};
+        ending_start(&self, has_budget);
+        try_to_allocate(&self);
+        interpreter_unlock(&self.python);
+        ending_finish(&self);
+        CHECK_EQ(self.status, CUCORE_OK);
+    }
 }
 
 TEST(an_allocation_takes_what_a_capture_that_has_just_closed_still_keeps) {
@@ -126,12 +140,39 @@ TEST(an_allocation_reclaims_again_if_a_capture_has_ended_meanwhile) {
     task allocator;
     sim()->set_device_memory(0, ROOM);
     self.large = new_buffer(s->other, MOST);
-    begin_capture(s->home);
-    queue_fill(s, s->home, s->result, 1);
+    begin_the_capture(&self);
     run_on_threads(1, release_large, &self);
     task_start_paused(&allocator, "cuMemPoolTrimTo", allocate_plain_memory, s);
     end_the_capture(&self);
     sim()->resume_calls();
     task_finish(&allocator);
     watched_scene_close(s);
+}
+
+/* A resource that has memory only once its owner has been released. */
+static cucore_status allocate_after_release(void *owner, size_t size, cucore_stream *stream,
+                                            void **pointer) {
+    static char byte;
+    (void)size;
+    (void)stream;
+    *pointer = atomic_load(&((counting_owner *)owner)->releases) ? &byte : NULL;
+    return CUCORE_OK;
+}
+
+TEST(a_custom_resource_that_runs_out_makes_a_capture_give_up_what_it_keeps) {
+    ending self = {.scene = watched_scene_open()};
+    counting_owner owner = {0};
+    cucore_mr_custom_options options = {.self = &owner,
+                                        .allocate = allocate_after_release,
+                                        .deallocate = free_nothing,
+                                        .location = {CUCORE_MEMORY_HOST, 0}};
+    cucore_mr *mr;
+    CHECK_OK(cucore_mr_create_custom(&options, &mr));
+    self.large = counted_buffer(&self.scene, &owner, NULL);
+    begin_the_capture(&self);
+    run_on_threads(1, release_large, &self);
+    CHECK_EQ(atomic_load(&owner.releases), 0);
+    CUCORE_RELEASE(buffer_from(mr, 1, NULL), mr);
+    end_the_capture(&self);
+    watched_scene_close(&self.scene);
 }

@@ -4,6 +4,7 @@ import pathlib
 import runpy
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -81,8 +82,9 @@ def test_slice_without_storage_is_refused(without_storage, device):
     if device == "cuda":
         need_gpu()
     array = without_storage(torch, torch.ones(8, device=device))
-    # None of these reads the data, so a wrong answer cannot fault the GPU.
-    for take in (probe.take, probe.borrow, lambda a: probe.take(a, legacy=True)):
+    # Nothing here may read the data, which would fault the GPU. A lambda would, since pytest
+    # prints the arguments of each function in a traceback.
+    for take in (probe.take, probe.borrow, partial(probe.take, legacy=True)):
         with pytest.raises(ValueError, match="no storage"):
             take(array)
 

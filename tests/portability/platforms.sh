@@ -64,6 +64,10 @@ run_arm() {
 
 # ---- Windows ----
 
+# Wine needs one fixed address, and now and then cannot start a program where addresses are random.
+wine=wine
+if setarch -R true 2>/dev/null; then wine='setarch -R wine'; fi
+
 mocks="$scratch/bibliothèques Łódź 図書館"
 root=Z:$(printf '%s' "$mocks" | tr / '\\')
 
@@ -82,7 +86,7 @@ put_nvrtc() {
 probe() (
     cd "$mocks/$1" && shift || exit
     unset CUDA_CORE_NVRTC CUDA_HOME CUDA_PATH CONDA_PREFIX VIRTUAL_ENV PYTHONPATH
-    wine "$mocks/program/probe.exe" "$@" </dev/null
+    $wine "$mocks/program/probe.exe" "$@" </dev/null
 )
 
 # finds MAJOR FOLDER NAME=VALUE...
@@ -172,7 +176,7 @@ build_as_for_msvc() {
 check_msvc_code() {
     has_tools 'windows: the code for MSVC' clang || return
     check 'windows: the code for MSVC builds with clang' build_as_for_msvc
-    suite 'code for MSVC' wine "$folder/msvc.exe" thread race safety_random tensor_layouts
+    suite 'code for MSVC' $wine "$folder/msvc.exe" thread race safety_random tensor_layouts
 }
 
 # Wine takes file names to be in the locale's encoding. Its ANSI code page is then 1252.
@@ -182,9 +186,9 @@ run_windows() {
     # One server for all, apart from our output: a program would wait for it to let go of a pipe.
     mkdir -p "$WINEPREFIX"
     trap 'wineserver -k; rm -rf "$scratch"' EXIT
-    { wineserver -p; wine wineboot --init; } >"$scratch/boot" 2>&1 </dev/null ||
+    { wineserver -p; $wine wineboot --init; } >"$scratch/boot" 2>&1 </dev/null ||
         { fail 'windows: Wine starts' "$(cat "$scratch/boot")" && return; }
-    suite windows $sharded wine "$folder/tests-release.exe" $ONLY
+    suite windows $sharded $wine "$folder/tests-release.exe" $ONLY
     check 'windows: the mocks build' build_mocks
     check_searches
     check_cache

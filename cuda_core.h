@@ -22390,8 +22390,10 @@ static cucore_buffer *cucorei_kept_take(cucorei_kept_buffers *kept, bool regardl
         else
             taken = first;
     }
-    if (taken) taken->is_kept = false;
-    if (taken) cucorei_atomic_add(&cucorei_globals.watches.leaving, 1);
+    if (taken) {
+        taken->is_kept = false;
+        cucorei_atomic_add(&cucorei_globals.watches.leaving, 1);
+    }
     cucorei_global_lock_release(CUCOREI_RANK_WATCHES);
     return taken;
 }
@@ -48798,6 +48800,9 @@ typedef struct cucorei_profiling_state {
 
 CUCOREI_SHARED cucorei_profiling_state cucorei_profiling;
 
+/* Changes by 1 or -1 the counts that tell other calls that a profile is running. */
+CUCOREI_SHARED void cucorei_profiling_count(int change, bool zones_only);
+
 /* These need the lock of tracing. The first lends a context's timer, which is made if need be. */
 CUCOREI_SHARED cucore_status cucorei_timer_need(cucorei_context_state *state,
                                                 cucorei_timer **timer);
@@ -53858,15 +53863,19 @@ struct cucore_profile {
     cucorei_timer *timer; /* It is NULL until the recording is attached. */
 };
 
+CUCOREI_SHARED void cucorei_profiling_count(int change, bool zones_only) {
+    cucorei_atomic_add(&cucorei_profiling.recordings, (uint64_t)change);
+    if (zones_only) return;
+    cucorei_atomic_add(&cucorei_globals.observers, (uint64_t)change * CUCOREI_ONE_PROFILE_OBSERVES);
+}
+
 static cucorei_verdict cucorei_profile_destroy(cucorei_object *object) {
     const cucore_profile *profile = (const cucore_profile *)object;
     if (profile->timer) {
         cucorei_global_lock_acquire(CUCOREI_RANK_TRACING);
         cucorei_timer_detach(profile->timer, CUCOREI_BY_PROGRAM);
         cucorei_global_lock_release(CUCOREI_RANK_TRACING);
-        cucorei_atomic_sub(&cucorei_profiling.recordings, 1);
-        if (!profile->recording->zones_only)
-            cucorei_atomic_sub(&cucorei_globals.observers, CUCOREI_ONE_PROFILE_OBSERVES);
+        cucorei_profiling_count(-1, profile->recording->zones_only);
     }
     cucorei_recording_free(profile->recording);
     return CUCOREI_DONE;
@@ -53882,9 +53891,7 @@ static cucore_status cucorei_profile_attach(cucore_profile *profile, cucorei_con
         return CUCOREI_INVALID("the context has a profile already; release that first");
     CUCOREI_TRY(cucorei_timer_attach(timer, CUCOREI_BY_PROGRAM, profile->recording));
     profile->timer = timer;
-    cucorei_atomic_add(&cucorei_profiling.recordings, 1);
-    if (!profile->recording->zones_only)
-        cucorei_atomic_add(&cucorei_globals.observers, CUCOREI_ONE_PROFILE_OBSERVES);
+    cucorei_profiling_count(1, profile->recording->zones_only);
     return CUCORE_OK;
 }
 
@@ -53949,12 +53956,6 @@ static const char *cucorei_process_profile_get_setting(void) {
     return cucorei_environment_get("CUDA_CORE_PROFILE");
 }
 
-/* Changes by 1 or -1 the counts that tell other calls that a profile is running. */
-static void cucorei_process_profile_count(int change) {
-    cucorei_atomic_add(&cucorei_profiling.recordings, (uint64_t)change);
-    cucorei_atomic_add(&cucorei_globals.observers, (uint64_t)change * CUCOREI_ONE_PROFILE_OBSERVES);
-}
-
 CUCOREI_SHARED void cucorei_process_profile_start(void) {
     cucorei_format format;
     const char *setting = cucorei_process_profile_get_setting();
@@ -53966,9 +53967,9 @@ CUCOREI_SHARED void cucorei_process_profile_start(void) {
     }
     /* Several threads may be here, and each must find the profile running when it returns. So each
      * counts it before setting the flag, and all but the first take that back. */
-    cucorei_process_profile_count(1);
+    cucorei_profiling_count(1, false);
     if (cucorei_atomic_swap(&cucorei_profiling.process_is_profiled, 1))
-        cucorei_process_profile_count(-1);
+        cucorei_profiling_count(-1, false);
 }
 
 /* The setting is the user's text, and no format: only %p has a meaning in it. */
@@ -53990,7 +53991,7 @@ static void cucorei_process_profile_write(const cucorei_recording *recording, co
 CUCOREI_SHARED void cucorei_process_profile_finish(void) {
     const char *setting = cucorei_process_profile_get_setting();
     if (!cucorei_atomic_swap(&cucorei_profiling.process_is_profiled, 0)) return;
-    cucorei_process_profile_count(-1);
+    cucorei_profiling_count(-1, false);
     if (!cucorei_driver_in_reach()) return;
     cucorei_global_lock_acquire(CUCOREI_RANK_TRACING);
     cucorei_recording *recording = cucorei_profiling.of_process;

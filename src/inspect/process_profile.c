@@ -10,12 +10,6 @@ static const char *cucorei_process_profile_get_setting(void) {
     return cucorei_environment_get("CUDA_CORE_PROFILE");
 }
 
-/* Changes by 1 or -1 the counts that tell other calls that a profile is running. */
-static void cucorei_process_profile_count(int change) {
-    cucorei_atomic_add(&cucorei_profiling.recordings, (uint64_t)change);
-    cucorei_atomic_add(&cucorei_globals.observers, (uint64_t)change * CUCOREI_ONE_PROFILE_OBSERVES);
-}
-
 CUCOREI_SHARED void cucorei_process_profile_start(void) {
     cucorei_format format;
     const char *setting = cucorei_process_profile_get_setting();
@@ -27,9 +21,9 @@ CUCOREI_SHARED void cucorei_process_profile_start(void) {
     }
     /* Several threads may be here, and each must find the profile running when it returns. So each
      * counts it before setting the flag, and all but the first take that back. */
-    cucorei_process_profile_count(1);
+    cucorei_profiling_count(1, false);
     if (cucorei_atomic_swap(&cucorei_profiling.process_is_profiled, 1))
-        cucorei_process_profile_count(-1);
+        cucorei_profiling_count(-1, false);
 }
 
 /* The setting is the user's text, and no format: only %p has a meaning in it. */
@@ -51,7 +45,7 @@ static void cucorei_process_profile_write(const cucorei_recording *recording, co
 CUCOREI_SHARED void cucorei_process_profile_finish(void) {
     const char *setting = cucorei_process_profile_get_setting();
     if (!cucorei_atomic_swap(&cucorei_profiling.process_is_profiled, 0)) return;
-    cucorei_process_profile_count(-1);
+    cucorei_profiling_count(-1, false);
     if (!cucorei_driver_in_reach()) return;
     cucorei_global_lock_acquire(CUCOREI_RANK_TRACING);
     cucorei_recording *recording = cucorei_profiling.of_process;

@@ -128,15 +128,19 @@ struct cucore_profile {
     cucorei_timer *timer; /* It is NULL until the recording is attached. */
 };
 
+CUCOREI_SHARED void cucorei_profiling_count(int change, bool zones_only) {
+    cucorei_atomic_add(&cucorei_profiling.recordings, (uint64_t)change);
+    if (zones_only) return;
+    cucorei_atomic_add(&cucorei_globals.observers, (uint64_t)change * CUCOREI_ONE_PROFILE_OBSERVES);
+}
+
 static cucorei_verdict cucorei_profile_destroy(cucorei_object *object) {
     const cucore_profile *profile = (const cucore_profile *)object;
     if (profile->timer) {
         cucorei_global_lock_acquire(CUCOREI_RANK_TRACING);
         cucorei_timer_detach(profile->timer, CUCOREI_BY_PROGRAM);
         cucorei_global_lock_release(CUCOREI_RANK_TRACING);
-        cucorei_atomic_sub(&cucorei_profiling.recordings, 1);
-        if (!profile->recording->zones_only)
-            cucorei_atomic_sub(&cucorei_globals.observers, CUCOREI_ONE_PROFILE_OBSERVES);
+        cucorei_profiling_count(-1, profile->recording->zones_only);
     }
     cucorei_recording_free(profile->recording);
     return CUCOREI_DONE;
@@ -152,9 +156,7 @@ static cucore_status cucorei_profile_attach(cucore_profile *profile, cucorei_con
         return CUCOREI_INVALID("the context has a profile already; release that first");
     CUCOREI_TRY(cucorei_timer_attach(timer, CUCOREI_BY_PROGRAM, profile->recording));
     profile->timer = timer;
-    cucorei_atomic_add(&cucorei_profiling.recordings, 1);
-    if (!profile->recording->zones_only)
-        cucorei_atomic_add(&cucorei_globals.observers, CUCOREI_ONE_PROFILE_OBSERVES);
+    cucorei_profiling_count(1, profile->recording->zones_only);
     return CUCORE_OK;
 }
 

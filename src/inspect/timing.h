@@ -280,6 +280,9 @@ typedef struct cucorei_profiling_state {
 
 CUCOREI_SHARED cucorei_profiling_state cucorei_profiling;
 
+/* Changes by 1 or -1 the counts that tell other calls that a profile is running. */
+CUCOREI_SHARED void cucorei_profiling_count(int change, bool zones_only);
+
 /* These need the lock of tracing. The first lends a context's timer, which is made if need be. */
 CUCOREI_SHARED cucore_status cucorei_timer_need(cucorei_context_state *state,
                                                 cucorei_timer **timer);

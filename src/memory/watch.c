@@ -64,8 +64,10 @@ static cucore_buffer *cucorei_kept_take(cucorei_kept_buffers *kept, bool regardl
         else
             taken = first;
     }
-    if (taken) taken->is_kept = false;
-    if (taken) cucorei_atomic_add(&cucorei_globals.watches.leaving, 1);
+    if (taken) {
+        taken->is_kept = false;
+        cucorei_atomic_add(&cucorei_globals.watches.leaving, 1);
+    }
     cucorei_global_lock_release(CUCOREI_RANK_WATCHES);
     return taken;
 }

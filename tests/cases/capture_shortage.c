@@ -23,10 +23,6 @@ static void delete_under_the_lock(void *user) {
     if (self->deleter_releases_large) cucore_release(self->large);
 }
 
-static void release_large(void *user) {
-    cucore_release(((ending *)user)->large);
-}
-
 static void end_the_capture(void *user) {
     const ending *self = user;
     if (!self->ends_by_release) cucore_release(end_capture(self->captured));
@@ -54,7 +50,7 @@ static void ending_start(ending *self, bool has_budget) {
     interpreter_start_locked(&self->python);
     begin_the_capture(self);
     cucore_release(owned);
-    if (!self->deleter_releases_large) run_on_threads(1, release_large, self);
+    if (!self->deleter_releases_large) run_on_threads(1, cucore_release, self->large);
     task_start(&self->capturer, end_the_capture, self);
     await_flag(&self->python.wanted);
 }
@@ -75,6 +71,16 @@ static void try_to_allocate(void *user) {
     cucore_release(buffer);
 }
 
+/* Gives the status of an allocation that is made while the ending thread is held up throughout. */
+static cucore_status allocate_during(ending *self, bool has_budget) {
+    ending_start(self, has_budget);
+    watchdog_expect("an allocation with the lock that a kept buffer's deleter wants");
+    try_to_allocate(self);
+    interpreter_unlock(&self->python);
+    ending_finish(self);
+    return self->status;
+}
+
 /* Only the simulated device can be made small. */
 static void at_a_budget_and_on_a_full_device(void (*check)(bool has_budget)) {
     NEEDS_DEVICE();
@@ -85,11 +91,7 @@ static void at_a_budget_and_on_a_full_device(void (*check)(bool has_budget)) {
 static void check_kept_memory_is_taken(bool has_budget) {
     for (int by_release = 0; by_release < 2; by_release++) {
         ending self = {.ends_by_release = by_release};
-        ending_start(&self, has_budget);
-        try_to_allocate(&self);
-        interpreter_unlock(&self.python);
-        ending_finish(&self);
-        CHECK_EQ(self.status, CUCORE_OK);
+        CHECK_EQ(allocate_during(&self, has_budget), CUCORE_OK);
     }
 }
 
@@ -116,12 +118,7 @@ TEST(an_allocation_waits_for_a_kept_buffer_that_another_thread_is_letting_go) {
 
 static void check_a_stuck_deleter_is_given_up(bool has_budget) {
     ending self = {.deleter_releases_large = true};
-    ending_start(&self, has_budget);
-    watchdog_expect("an allocation with the lock that a kept buffer's deleter wants");
-    try_to_allocate(&self);
-    interpreter_unlock(&self.python);
-    ending_finish(&self);
-    CHECK_EQ(self.status, CUCORE_ERROR_OUT_OF_MEMORY);
+    CHECK_EQ(allocate_during(&self, has_budget), CUCORE_ERROR_OUT_OF_MEMORY);
 }
 
 TEST(an_allocation_does_not_wait_for_ever_for_a_kept_buffers_deleter) {
@@ -141,7 +138,7 @@ TEST(an_allocation_reclaims_again_if_a_capture_has_ended_meanwhile) {
     sim()->set_device_memory(0, ROOM);
     self.large = new_buffer(s->other, MOST);
     begin_the_capture(&self);
-    run_on_threads(1, release_large, &self);
+    run_on_threads(1, cucore_release, self.large);
     task_start_paused(&allocator, "cuMemPoolTrimTo", allocate_plain_memory, s);
     end_the_capture(&self);
     sim()->resume_calls();
@@ -170,7 +167,7 @@ TEST(a_custom_resource_that_runs_out_makes_a_capture_give_up_what_it_keeps) {
     CHECK_OK(cucore_mr_create_custom(&options, &mr));
     self.large = counted_buffer(&self.scene, &owner, NULL);
     begin_the_capture(&self);
-    run_on_threads(1, release_large, &self);
+    run_on_threads(1, cucore_release, self.large);
     CHECK_EQ(atomic_load(&owner.releases), 0);
     CUCORE_RELEASE(buffer_from(mr, 1, NULL), mr);
     end_the_capture(&self);

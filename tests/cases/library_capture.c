@@ -218,10 +218,6 @@ TEST(a_graph_waits_for_the_allocation_of_a_buffer_that_it_has_found) {
     scene_close(&s);
 }
 
-static void release_it(void *object) {
-    cucore_release(object);
-}
-
 static void churn_under_the_budget(void *stream) {
     for (int i = 0; i < 20; i++) cucore_release(new_buffer(stream, LARGE));
 }
@@ -232,13 +228,13 @@ TEST(another_threads_release_is_kept_for_a_capture_but_starves_no_one) {
     cucore_buffer *found = counted_buffer(&s, &owner, NULL), *old = new_buffer(s.other, LARGE);
     begin_capture(s.home);
     call_kernel(&s, s.home, cucore_buffer_handle(found));
-    run_on_threads(1, release_it, found);
+    run_on_threads(1, cucore_release, found);
     cucore_graph *graph = end_capture(s.home);
     CHECK_EQ(atomic_load(&owner.releases), 0);
     CHECK_OK(cucore_mr_set_budget(cucore_context_mr(s.context), LARGE + LARGE / 2));
     begin_capture(s.home);
     queue_fill(&s, s.home, s.result, 1);
-    run_on_threads(1, release_it, old);
+    run_on_threads(1, cucore_release, old);
     run_on_threads(1, churn_under_the_budget, s.other);
     CUCORE_RELEASE(end_capture(s.home), graph);
     await_count(&owner.releases, 1);
@@ -301,7 +297,7 @@ TEST(a_sync_of_another_context_finishes_the_releases_that_an_unrelated_capture_k
     counting_owner owner = {0};
     cucore_buffer *buffer = counted_buffer(&s, &owner, NULL);
     begin_capture(apart.stream);
-    run_on_threads(1, release_it, buffer);
+    run_on_threads(1, cucore_release, buffer);
     CHECK_EQ(atomic_load(&owner.releases), 0);
     sync_context(s.context);
     CHECK_EQ(atomic_load(&owner.releases), 1);

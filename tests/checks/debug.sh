@@ -49,7 +49,7 @@ check 'a stale release is logged and harms nothing' \
 # Some versions of the sanitizer cannot start where the kernel spreads mappings very widely.
 with_asan() (
     export ASAN_OPTIONS=detect_leaks=0:symbolize=0:exitcode=9
-    if setarch -R true 2>/dev/null; then setarch -R "$@"; else "$@"; fi
+    $fixed_addresses "$@"
 )
 
 has_asan() {

@@ -65,8 +65,7 @@ run_arm() {
 # ---- Windows ----
 
 # Wine needs one fixed address, and now and then cannot start a program where addresses are random.
-wine=wine
-if setarch -R true 2>/dev/null; then wine='setarch -R wine'; fi
+wine="$fixed_addresses wine"
 
 mocks="$scratch/bibliothèques Łódź 図書館"
 root=Z:$(printf '%s' "$mocks" | tr / '\\')

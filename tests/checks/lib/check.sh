@@ -70,6 +70,10 @@ simulated() {
     env CUDA_CORE_CUPTI=/nonexistent LD_LIBRARY_PATH="$build/sim${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" "$@"
 }
 
+# A prefix for a command that needs fixed addresses. It is empty where the system refuses them.
+fixed_addresses=
+if setarch -R true 2>/dev/null; then fixed_addresses='setarch -R'; fi
+
 # In a file as long as the joined header, GCC's warning about indentation takes far longer than
 # the parsing does. The Makefile's builds and tools/lint.sh keep that warning.
 warnings='-Wall -Wextra -Wconversion -Wshadow -Wno-misleading-indentation -Werror'

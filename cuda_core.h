@@ -2278,8 +2278,8 @@ CUDA_CORE_API bool cucore_view_is_fortran_contiguous(const cucore_view *view);
  * that it reaches. Both return 0 for a view that is not valid. */
 CUDA_CORE_API size_t cucore_view_count(const cucore_view *view);
 CUDA_CORE_API size_t cucore_view_extent(const cucore_view *view);
-/* Returns those bytes as a span, gaps included. The span is read-only only if the buffer is: the
- * view's own read_only is lost. */
+/* Returns those bytes as a span, gaps included. With a negative stride, it begins before the
+ * view's data. The span is read-only only if the buffer is: the view's own read_only is lost. */
 CUDA_CORE_API cucore_span cucore_view_span(const cucore_view *view);
 
 /* Writes one line such as "float32[2, 3] strides (1, 2) on device 0", cut to fit,
@@ -51534,13 +51534,14 @@ static void cucorei_view_check_layout(const cucorei_deed *deed, unsigned argumen
     cucorei_hash_text(&place, label.text);
     cucorei_hash_word(&place, is_reordered);
     cucorei_validation_lock();
-    cucorei_warn_once(place,
-                      "kernel %s: argument %u is a view of %s that is not dense and row-major, as "
-                      "%s, but the kernel gets only its pointer; pass a dense copy from "
-                      "cucore_view_copy or, if the kernel knows the layout, cucore_view_span of it",
-                      deed->name, argument, buffer,
-                      is_reordered ? "its axes are permuted, reversed or broadcast"
-                                   : "it has gaps");
+    cucorei_warn_once(
+        place,
+        "kernel %s: argument %u is a view of %s that is not dense and row-major, as "
+        "%s, but the kernel gets only its pointer; pass a dense copy from "
+        "cucore_view_copy or, if the kernel knows the layout, cucore_view_span of it, "
+        "which begins at its lowest address",
+        deed->name, argument, buffer,
+        is_reordered ? "its axes are permuted, reversed or broadcast" : "it has gaps");
     cucorei_validation_unlock();
 }
 

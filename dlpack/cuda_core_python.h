@@ -39,9 +39,11 @@ static inline cucore_status cucore_python_get_protocols(PyObject *object,
 
 /* These are cucore_view_from_object and cucore_stream_from_object for a Python object. Prefer them
  * to the object's table, which cannot do the following. The first refuses a PyTorch tensor whose
- * conjugation or negation is pending, or that has no storage. It calls __dlpack__ instead of the
- * exchange table if a subclass overrides that method. It takes an array interface whose data is a
- * buffer object. The second finds __cuda_stream__ wherever getattr does.
+ * conjugation or negation is pending, or that has no storage. To learn that, it calls the tensor's
+ * methods, which a __torch_function__ sees. It trusts a storage to be as large as the tensor. It
+ * calls __dlpack__ instead of the exchange table if a subclass overrides that method. It takes an
+ * array interface whose data is a buffer object. The second finds __cuda_stream__ wherever getattr
+ * does.
  *
  * An import uses the first of __dlpack_c_exchange_api__, __dlpack__, __cuda_array_interface__
  * and __array_interface__ that the object offers, and never tries a second. A __dlpack__ that
@@ -74,8 +76,8 @@ cucore_python_stream_from_object(cucore_context *context, PyObject *object, cuco
  * This needs an exchange table that can lend, as PyTorch's can, and is CUCORE_ERROR_UNSUPPORTED
  * otherwise. So is a subclass that overrides __dlpack__. What an import refuses of PyTorch's
  * tensors is refused here too. It does not block, and is allowed during a capture. */
-static inline cucore_status cucore_python_borrow(PyObject *object, cucore_view *view,
-                                                 cucore_stream **stream);
+static inline cucore_status cucore_python_borrow_view(PyObject *object, cucore_view *view,
+                                                      cucore_stream **stream);
 
 /* ---- Capsules ---- */
 
@@ -993,6 +995,8 @@ static inline cucore_status cucore_python_stream_from_object(cucore_context *con
         cucorei_py_instance_has_stream(object))
         protocols.cuda_stream = cucorei_py_ask_stream;
     if (PyErr_Occurred()) return cucorei_py_raised();
+    if (!protocols.cuda_stream)
+        return cucorei_py_refuse_type(object, "has no __cuda_stream__ method");
     return cucore_stream_from_object(context, object, &protocols, stream);
 }
 
@@ -1004,7 +1008,7 @@ static inline cucore_status cucorei_py_borrow(PyObject *object, cucore_view *vie
     if (!protocols.dlpack_exchange)
         return cucorei_py_refuse_type(object,
                                       "cannot lend a tensor through DLPack's exchange table: "
-                                      "import it with cucore_python_view_from_object");
+                                      "cucore_python_view_from_object takes other tensors");
     bool negated = cucorei_py_answers_yes(object, CUCOREI_PY_NAME_IS_NEG);
     if (PyErr_Occurred()) return cucorei_py_raised();
     if (negated) return cucorei_py_refuse_negated();
@@ -1014,8 +1018,8 @@ static inline cucore_status cucorei_py_borrow(PyObject *object, cucore_view *vie
     return cucore_stream_from_exchange(protocols.dlpack_exchange, view->location.device, stream);
 }
 
-static inline cucore_status cucore_python_borrow(PyObject *object, cucore_view *view,
-                                                 cucore_stream **stream) {
+static inline cucore_status cucore_python_borrow_view(PyObject *object, cucore_view *view,
+                                                      cucore_stream **stream) {
     if (stream) *stream = NULL;
     cucore_status status = cucorei_py_borrow(object, view, stream);
     if (status != CUCORE_OK && view) memset(view, 0, sizeof *view);

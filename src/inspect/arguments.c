@@ -109,13 +109,14 @@ static void cucorei_view_check_layout(const cucorei_deed *deed, unsigned argumen
     cucorei_hash_text(&place, label.text);
     cucorei_hash_word(&place, is_reordered);
     cucorei_validation_lock();
-    cucorei_warn_once(place,
-                      "kernel %s: argument %u is a view of %s that is not dense and row-major, as "
-                      "%s, but the kernel gets only its pointer; pass a dense copy from "
-                      "cucore_view_copy or, if the kernel knows the layout, cucore_view_span of it",
-                      deed->name, argument, buffer,
-                      is_reordered ? "its axes are permuted, reversed or broadcast"
-                                   : "it has gaps");
+    cucorei_warn_once(
+        place,
+        "kernel %s: argument %u is a view of %s that is not dense and row-major, as "
+        "%s, but the kernel gets only its pointer; pass a dense copy from "
+        "cucore_view_copy or, if the kernel knows the layout, cucore_view_span of it, "
+        "which begins at its lowest address",
+        deed->name, argument, buffer,
+        is_reordered ? "its axes are permuted, reversed or broadcast" : "it has gaps");
     cucorei_validation_unlock();
 }
 

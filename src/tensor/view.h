@@ -61,8 +61,8 @@ CUDA_CORE_API bool cucore_view_is_fortran_contiguous(const cucore_view *view);
  * that it reaches. Both return 0 for a view that is not valid. */
 CUDA_CORE_API size_t cucore_view_count(const cucore_view *view);
 CUDA_CORE_API size_t cucore_view_extent(const cucore_view *view);
-/* Returns those bytes as a span, gaps included. The span is read-only only if the buffer is: the
- * view's own read_only is lost. */
+/* Returns those bytes as a span, gaps included. With a negative stride, it begins before the
+ * view's data. The span is read-only only if the buffer is: the view's own read_only is lost. */
 CUDA_CORE_API cucore_span cucore_view_span(const cucore_view *view);
 
 /* Writes one line such as "float32[2, 3] strides (1, 2) on device 0", cut to fit,

@@ -162,7 +162,7 @@ static PyObject *take(PyObject *Py_UNUSED(module), PyObject *args, PyObject *key
 static PyObject *borrow(PyObject *Py_UNUSED(module), PyObject *array) {
     cucore_view view;
     cucore_stream *stream;
-    cucore_status status = cucore_python_borrow(array, &view, &stream);
+    cucore_status status = cucore_python_borrow_view(array, &view, &stream);
     PyObject *result = give_tensor(status, &view, stream);
     cucore_release(stream);
     return result;
@@ -171,7 +171,7 @@ static PyObject *borrow(PyObject *Py_UNUSED(module), PyObject *array) {
 /* Borrows without asking for the stream, and gives the address. */
 static PyObject *borrow_address(PyObject *Py_UNUSED(module), PyObject *array) {
     cucore_view view;
-    cucore_status status = cucore_python_borrow(array, &view, NULL);
+    cucore_status status = cucore_python_borrow_view(array, &view, NULL);
     return status ? cucore_python_raise(status) : PyLong_FromVoidPtr(view.data);
 }
 

@@ -50,8 +50,8 @@ def test_stream_is_asked_once_and_held(stream):
         (lambda _: (0, -5), ValueError, "no handle"),
         (lambda _: 1, TypeError, "tuple of 2"),
         (lambda _: 1 / 0, ZeroDivisionError, "zero"),
-        (property(lambda _: (0, 1)), BufferError, "does not offer"),
-        ((0, 1), BufferError, "does not offer"),
+        (property(lambda _: (0, 1)), BufferError, "has no __cuda_stream__ method"),
+        ((0, 1), BufferError, "has no __cuda_stream__ method"),
     ],
 )
 def test_bad_stream_is_refused(method, error, message):

@@ -13,16 +13,18 @@
  * The two counts of pieces go on from chore to chore. A helper that has moved `taken` up to no more
  * than `offered` therefore has a piece of the present chore, which cannot end without it.
  *
- * On a busy host, the system may stop a helper in the middle of a piece, and the leader must wait
- * for it. After such a stall, the crew rests. Any host stalls now and then, so a first rest is
- * short. If stalls keep coming, the rests grow until the loss is small. */
+ * On a busy host, helpers can cost more than they save. The system may stop one in the middle of a
+ * piece, which the leader must then wait for, or give it the leader's own core. So the leader times
+ * its part in each chore, against an estimate of doing all of it alone. Gains build up a credit,
+ * since any host stalls now and then. After a loss that the credit does not cover, the crew rests.
+ * Each rest is longer than the one before, until losses are a small part of the time. A full credit
+ * makes the rests short again. */
 
 enum {
     CUCOREI_WATCH_NANOSECONDS = 100 * 1000,
-    CUCOREI_STALL_NANOSECONDS = 1000 * 1000,
-    CUCOREI_LONGEST_STALL = 16 * 1000 * 1000, /* A longer one earns no longer a rest. */
-    CUCOREI_STALLS_APART = 50 * 1000 * 1000,  /* Closer ones have a common cause. */
-    CUCOREI_MOST_REST_PER_STALL = 64
+    CUCOREI_SHORTEST_STALL = 1000 * 1000,     /* A smaller loss may be an error of the estimate. */
+    CUCOREI_LONGEST_STALL = 16 * 1000 * 1000, /* A larger loss counts as this much. */
+    CUCOREI_MOST_REST_PER_LOSS = 64
 };
 
 /* Does the next piece that is on offer, and says whether there was one. */
@@ -110,44 +112,78 @@ static bool cucorei_chore_has_crew(const cucorei_chore *chore) {
 
 CUCOREI_SHARED void cucorei_chore_offer(cucorei_chore *chore, size_t count) {
     cucorei_atomic_add(&chore->board->offered, count);
-    if (cucorei_chore_has_crew(chore)) cucorei_crew_wake(&cucorei_globals.crew);
-}
-
-static void cucorei_crew_rest(cucorei_crew *crew, uint64_t now, uint64_t stall) {
-    bool is_repeated = now < cucorei_atomic_load(&crew->rests_until) + CUCOREI_STALLS_APART;
-    uint64_t longer = CUCOREI_MIN(4 * crew->rest_per_stall, (uint64_t)CUCOREI_MOST_REST_PER_STALL);
-    crew->rest_per_stall = is_repeated && longer ? longer : 1;
-    stall = CUCOREI_MIN(stall, (uint64_t)CUCOREI_LONGEST_STALL);
-    cucorei_atomic_store(&crew->rests_until, now + stall * crew->rest_per_stall);
-}
-
-/* Waits for helpers to finish their pieces, and lets the crew rest if that takes them too long. */
-static void cucorei_chore_await(const cucorei_chore *chore, const cucorei_atomic *left) {
-    cucorei_crew *crew = &cucorei_globals.crew;
+    if (!cucorei_chore_has_crew(chore)) return;
     uint64_t start = cucorei_os_fine_time();
+    cucorei_crew_wake(&cucorei_globals.crew);
+    chore->time_on_helpers += cucorei_os_fine_time() - start;
+}
+
+/* Waits for helpers to finish their pieces. */
+static void cucorei_chore_await(const cucorei_atomic *left, uint64_t start) {
     while (cucorei_atomic_load(left)) {
         uint64_t so_far = cucorei_os_fine_time() - start;
         /* The helper may be waiting for this very core. */
         if (so_far > CUCOREI_WATCH_NANOSECONDS) cucorei_os_yield();
         if (so_far > CUCOREI_LONGEST_STALL) cucorei_os_nap();
     }
-    uint64_t waited = cucorei_os_fine_time() - start;
-    if (chore->may_be_slow || cucorei_globals.config.copy_threads) return;
-    /* Pieces are slow for the leader too if their pages have yet to be mapped. */
-    if (waited < CUCOREI_STALL_NANOSECONDS + 2 * chore->latest_piece) return;
-    if (cucorei_chore_has_crew(chore)) cucorei_crew_rest(crew, start + waited, waited);
 }
 
 CUCOREI_SHARED void cucorei_chore_help(cucorei_chore *chore, const cucorei_atomic *left) {
     uint64_t start = cucorei_os_fine_time();
-    if (cucorei_board_work(chore->board))
-        chore->latest_piece = cucorei_os_fine_time() - start;
-    else
-        cucorei_chore_await(chore, left);
+    if (!cucorei_board_work(chore->board)) {
+        cucorei_chore_await(left, start);
+        chore->time_on_helpers += cucorei_os_fine_time() - start;
+        return;
+    }
+    uint64_t taken = cucorei_os_fine_time() - start;
+    chore->own_pieces++;
+    chore->time_on_pieces += taken;
+    chore->longest_piece = CUCOREI_MAX(chore->longest_piece, taken);
+}
+
+/* Estimates how long the leader would have taken over all the pieces. It goes by the leader's own,
+ * since any piece is slow if its pages have yet to be mapped. The longest is left out, because the
+ * system may have stopped the leader in that one. So a lone slow page fault passes for a stall,
+ * and a second stall passes for slow pages. Either error only changes who does later copies. */
+static uint64_t cucorei_chore_time_alone(const cucorei_chore *chore) {
+    if (chore->own_pieces < 2) return 0;
+    uint64_t usual_piece = (chore->time_on_pieces - chore->longest_piece) / (chore->own_pieces - 1);
+    return usual_piece * (cucorei_atomic_load(&chore->board->offered) - chore->first);
+}
+
+/* Only a part of a gain is saved up, since the estimate flatters the crew: a piece takes longer
+ * beside other threads than it does alone. */
+static void cucorei_crew_note_gain(cucorei_crew *crew, uint64_t gain) {
+    crew->credit = CUCOREI_MIN(crew->credit + gain / 4, (uint64_t)CUCOREI_LONGEST_STALL);
+    if (crew->credit == CUCOREI_LONGEST_STALL) crew->rest_per_loss = 0;
+}
+
+static void cucorei_crew_note_loss(cucorei_crew *crew, uint64_t loss) {
+    loss = CUCOREI_MIN(loss, (uint64_t)CUCOREI_LONGEST_STALL);
+    if (loss <= crew->credit) {
+        crew->credit -= loss;
+        return;
+    }
+    uint64_t longer = CUCOREI_MIN(4 * crew->rest_per_loss, (uint64_t)CUCOREI_MOST_REST_PER_LOSS);
+    crew->credit = 0;
+    crew->rest_per_loss = longer ? longer : 1;
+    cucorei_atomic_store(&crew->rests_until, cucorei_os_fine_time() + loss * crew->rest_per_loss);
+}
+
+static void cucorei_crew_judge(cucorei_crew *crew, const cucorei_chore *chore) {
+    uint64_t spent = chore->time_on_pieces + chore->time_on_helpers;
+    uint64_t alone = cucorei_chore_time_alone(chore);
+    if (spent < alone)
+        cucorei_crew_note_gain(crew, alone - spent);
+    else if (spent - alone >= CUCOREI_SHORTEST_STALL)
+        cucorei_crew_note_loss(crew, spent - alone);
 }
 
 CUCOREI_SHARED void cucorei_chore_end(const cucorei_chore *chore) {
-    if (cucorei_chore_has_crew(chore)) cucorei_atomic_store(&cucorei_globals.crew.has_leader, 0);
+    cucorei_crew *crew = &cucorei_globals.crew;
+    if (!cucorei_chore_has_crew(chore)) return;
+    if (!chore->may_be_slow) cucorei_crew_judge(crew, chore);
+    cucorei_atomic_store(&crew->has_leader, 0);
 }
 
 CUCOREI_SHARED void cucorei_crew_dismiss(void) {

@@ -35,7 +35,10 @@ typedef struct cucorei_chore {
     cucorei_board *board;
     cucorei_board own_board; /* It is for a leader without the crew. */
     uint64_t first;          /* The board's count when the chore began. */
-    uint64_t latest_piece;   /* The nanoseconds that the leader's latest piece took. */
+    uint64_t own_pieces;     /* The leader has done this many itself. */
+    /* These are the leader's times, in nanoseconds. */
+    uint64_t time_on_pieces, longest_piece;
+    uint64_t time_on_helpers; /* It spent this on waking them and on waiting for them. */
 } cucorei_chore;
 
 enum { CUCOREI_MOST_HELPERS = 15 };
@@ -48,7 +51,8 @@ typedef struct CUCOREI_LINE_ALIGNED cucorei_crew {
     cucorei_atomic has_leader; /* Whoever sets this may use the rest. */
     bool has_bell;
     unsigned count;
-    uint64_t rest_per_stall;
+    uint64_t credit; /* This is in nanoseconds. */
+    uint64_t rest_per_loss;
     cucorei_os_semaphore bell; /* Each ring wakes one helper. */
     cucorei_os_thread threads[CUCOREI_MOST_HELPERS];
 } cucorei_crew;

@@ -28,6 +28,7 @@ typedef struct copy {
     unsigned char *pinned; /* holds noise, which results are compared with */
     size_t next;           /* where the next stretch of `host` starts */
     size_t size;
+    bool host_is_busy;
     bool uploads;
     bool scatters; /* A batch's items come in no order. */
 } copy;
@@ -125,6 +126,20 @@ static double pinned_copy(void *argument) {
     return time_driver(self, self->pinned);
 }
 
+/* On a busy host a few copies stall for long, which a median would hide. So this compares the mean
+ * times of all copies. They take turns in series, since a stall can spill into the next copy. */
+static pairing compare_means(copy *self) {
+    const double duration = 1.5e9;
+    double ours = 0, driver = 0, copies = 0;
+    size_t in_series = 256 * MIB / self->size;
+    while (ours + driver < duration) {
+        for (size_t i = 0; i < in_series; i++) ours += our_copy(self);
+        for (size_t i = 0; i < in_series; i++) driver += driver_copy(self);
+        copies += (double)in_series;
+    }
+    return (pairing){ours / copies, driver / copies, driver / ours};
+}
+
 /* A check leaves the start of `host` in the cache, so the timed copies go on from where the
  * previous ones ended. */
 static pairing time_size(copy *self, size_t size) {
@@ -135,6 +150,7 @@ static pairing time_size(copy *self, size_t size) {
     self->size = size;
     check_copy(self, our_copy);
     self->next = next;
+    if (self->host_is_busy) return compare_means(self);
     return run_pairs(our_copy, driver_copy, self, (int)rounds | 1);
 }
 
@@ -383,6 +399,7 @@ void bench_copies(void) {
 
     /* This comes last, since the library may stay wary of a busy host for a while. */
     start_busy_threads();
+    self.host_is_busy = true;
     sweep_both_ways(&self, MIB, 128 * MIB, "with every core busy", 0.9, 0.9);
     stop_busy_threads();
 

@@ -43,6 +43,8 @@ check 'CUCOREI_ASSERT_CURRENT aborts outside the scope' aborts current cucore_co
 check 'taking a lock that outlasts driver calls in a stream call aborts' aborts stream-call in_stream_call
 check 'a gap between the pieces of a segment aborts' aborts arena 'segment->size'
 check 'a peak that has stopped recurring goes' notices swing 0 'the peak has gone' "$scratch/probe"
+check 'the threads of copies rest for longer while they keep losing time' \
+    notices rest 0 'a rest is 64 times the loss' "$scratch/probe"
 check 'a stale release is logged and harms nothing' \
     notices stale-release 0 'is not a live object' "$scratch/probe"
 

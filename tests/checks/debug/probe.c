@@ -142,15 +142,59 @@ static void probe_swing(bool time_passes) {
     if (reserved_after_a_sync(stream) < peak) puts("the peak has gone");
 }
 
+/* Ends a chore of 100 pieces. The leader did 10 of them, in 0.1 ms each, and so would have taken
+ * 10 ms alone. It was held up as given, in milliseconds. This returns whether the crew now rests.
+ */
+static bool rests_after_chore(uint64_t in_a_piece, uint64_t by_helpers) {
+    const uint64_t millisecond = 1000000, piece = millisecond / 10;
+    cucorei_crew *crew = &cucorei_globals.crew;
+    cucorei_chore chore = {0};
+    cucorei_atomic_store(&crew->rests_until, 0);
+    cucorei_chore_begin(&chore, 1);
+    chore.first -= 100;
+    chore.own_pieces = 10;
+    chore.longest_piece = piece + in_a_piece * millisecond;
+    chore.time_on_pieces = 9 * piece + chore.longest_piece;
+    chore.time_on_helpers = by_helpers * millisecond;
+    cucorei_chore_end(&chore);
+    return cucorei_atomic_load(&crew->rests_until) != 0;
+}
+
+static void gain(int chores) {
+    for (int i = 0; i < chores; i++) require(!rests_after_chore(0, 0), "a gain brings no rest");
+}
+
+/* This breaks no rule either. A real host cannot be made to stall at a chosen moment. */
+static void probe_rest(bool is_busy) {
+    const cucorei_crew *crew = &cucorei_globals.crew;
+    require(!rests_after_chore(8, 0), "a stall in a piece is borne if the crew saves more");
+    require(!rests_after_chore(0, 8), "so is one that helpers cause");
+    require(rests_after_chore(12, 0), "a longer stall in a piece is a loss");
+    require(rests_after_chore(0, 12), "so is one that helpers cause");
+    gain(2);
+    require(!rests_after_chore(0, 12), "earlier gains cover a loss");
+    require(rests_after_chore(0, 12), "they cover it only once");
+    gain(is_busy ? 2 : 8);
+    for (int loss = 0; loss < 2; loss++) rests_after_chore(0, 100);
+    printf("a rest is %d times the loss\n", (int)crew->rest_per_loss);
+    require(is_busy || crew->rest_per_loss == 1, "many gains make the rests short again");
+}
+
 int main(int count, char **words) {
     static const struct {
         const char *rule;
         void (*run)(bool breaks);
-    } probes[] = {{"order", probe_order},           {"same-rank", probe_same_rank},
-                  {"callback", probe_callback},     {"held", probe_held},
-                  {"current", probe_current},       {"stale-release", probe_stale_release},
-                  {"freed-read", probe_freed_read}, {"stream-call", probe_stream_call},
-                  {"arena", probe_arena},           {"swing", probe_swing}};
+    } probes[] = {{"order", probe_order},
+                  {"same-rank", probe_same_rank},
+                  {"callback", probe_callback},
+                  {"held", probe_held},
+                  {"current", probe_current},
+                  {"stale-release", probe_stale_release},
+                  {"freed-read", probe_freed_read},
+                  {"stream-call", probe_stream_call},
+                  {"arena", probe_arena},
+                  {"swing", probe_swing},
+                  {"rest", probe_rest}};
     for (size_t i = 0; count == 3 && i < sizeof probes / sizeof *probes; i++) {
         if (strcmp(words[1], probes[i].rule) != 0) continue;
         probes[i].run(strcmp(words[2], "break") == 0);

@@ -21,8 +21,9 @@ held_up='until_its_last_launch green_context_shares a_buffer_knows_of_its_work_o
     a_borrowed_handle_may_go_after_its_release a_release_does_not_make_the_home_wait
     a_mark_that_may_have_come_too_late'
 
-# Each shard has its own copy of the tool, on ports of its own. A case that starts a process can hang
-# under the tool, for a reason that is not known, so the timeout below is short.
+# Each shard has its own copy of the tool, on ports of its own. Now and then a new process hangs
+# under the tool, before it has a context. So the timeout below is short, and such a case runs again.
+# That would hide a rare hang of the library's own, which `make test` is there to find.
 # shellcheck disable=SC2016
 with_tool='exec compute-sanitizer --target-processes all --report-api-errors no --error-exitcode 1 \
     --port $((20000 + $$ % 1000 * 32)) --max-connections 32 "$@"'
@@ -30,5 +31,5 @@ with_tool='exec compute-sanitizer --target-processes all --report-api-errors no 
 # The cases that run alone measure time or free memory, which the tool changes. The lists are split
 # into words on purpose.
 # shellcheck disable=SC2046,SC2086
-exec sh tests/shards.sh --no-alone "${GPU_JOBS:-8}" sh -c "$with_tool" sh "$build/tests" --timeout 15 \
-    ${ONLY:-} $(printf -- '--exclude %s ' $conditional $disturbed $held_up)
+exec sh tests/shards.sh --no-alone "${GPU_JOBS:-8}" sh -c "$with_tool" sh "$build/tests" \
+    --timeout 15 --tries 4 ${ONLY:-} $(printf -- '--exclude %s ' $conditional $disturbed $held_up)

@@ -657,7 +657,10 @@ typedef struct cucore_numa {
  * During a capture, the allocate of a stream-ordered resource is given a stream of the library's
  * own, and that of any other resource must not use the stream that it is given. While the
  * deallocate of a stream-ordered resource runs, cucore_stream_begin_capture and
- * cucore_stream_detach on its stream wait for it. */
+ * cucore_stream_detach on its stream wait for it.
+ *
+ * allocate may run out while the deallocate of a released buffer is still to come. To wait for that
+ * and try again, return true from on_shortage. */
 typedef struct cucore_mr_custom_options {
     const char *label;
     cucore_location location; /* If it is zero, the driver is asked about each allocation. */
@@ -4569,6 +4572,7 @@ typedef struct CUCOREI_LINE_ALIGNED cucorei_watches {
     cucorei_atomic newest;  /* The first of the list of open watches, or 0. */
     cucorei_atomic begun;   /* How many there have been. */
     cucorei_atomic leaving; /* How many buffers have left their list, and have yet to be dropped. */
+    cucorei_atomic dropped; /* How many have been dropped after that. */
     struct cucorei_watch *oldest;
     cucorei_kept_buffers likely, unlikely;
 } cucorei_watches;
@@ -17863,7 +17867,7 @@ typedef struct cucorei_shortage {
     cucorei_context_state *state; /* It is NULL if the memory belongs to no context. */
     size_t size;
     bool has_reclaimed;
-    bool missed_kept;   /* The last reclaim passed over buffers that were kept for a capture. */
+    bool missed_kept;   /* The last try passed over buffers that were kept for a capture. */
     bool hook_is_spent; /* The program's hook has been asked, and released nothing. */
     bool is_at_limit;   /* The pool's budget or max_size is in the way, and not the device. */
 } cucorei_shortage;
@@ -18206,6 +18210,9 @@ CUCOREI_SHARED void cucorei_watch_end(cucorei_watch *watch);
 
 /* Whether cucorei_hook_give_up_unlikely would find a buffer now. */
 CUCOREI_SHARED bool cucorei_watch_keeps_unlikely(void);
+
+/* Whether there is such a buffer, or any has begun to go since watches.dropped had this value. */
+CUCOREI_SHARED bool cucorei_watch_has_kept_since(uint64_t dropped);
 
 /* Gives other threads time to drop the buffers that they have taken out of the lists. Until then,
  * an allocation could not tell that their memory is on its way back. A drop may run a callback, so
@@ -18870,17 +18877,21 @@ CUDA_CORE_API cucore_mr *cucore_mr_host(void) {
 }
 
 /* Calls the user's allocate, and again for as long as it has no memory and a capture gives some up,
- * or on_shortage says so. The thread is in the scope that those expect. */
+ * or on_shortage says so. The thread is in the scope that those expect. `dropped` is what
+ * watches.dropped was when the allocation began. */
 static cucore_status cucorei_custom_ask(cucore_mr *mr, size_t size, cucore_stream *stream,
-                                        void **pointer) {
+                                        uint64_t dropped, void **pointer) {
     cucorei_shortage shortage = cucorei_shortage_of(mr, stream ? stream->state : NULL, size);
-    for (;;) {
+    for (bool is_first = true;; is_first = false) {
         cucorei_callback saved = cucorei_callback_begin();
         cucore_status status = mr->custom.allocate(mr->custom.self, size, stream, pointer);
         bool has_run_out =
             status == CUCORE_ERROR_OUT_OF_MEMORY || (status == CUCORE_OK && !*pointer);
+        /* One more try is enough for what was kept when this call began. Other threads' captures
+         * may go on for ever, and must not put off a refusal. */
+        shortage.missed_kept = has_run_out && is_first && cucorei_watch_has_kept_since(dropped);
         bool may_get_more =
-            has_run_out && (cucorei_shortage_may_ask(&shortage) || cucorei_watch_keeps_unlikely());
+            has_run_out && (shortage.missed_kept || cucorei_shortage_may_ask(&shortage));
         if (!may_get_more) return cucorei_callback_result(saved, status, "the resource's allocate");
         cucorei_callback_end(saved);
         if (!cucorei_shortage_ask_program(&shortage))
@@ -18888,6 +18899,7 @@ static cucore_status cucorei_custom_ask(cucore_mr *mr, size_t size, cucore_strea
                        ? status
                        : CUCOREI_FAIL(status, "the resource's allocate has no memory for %zu bytes",
                                       size);
+        cucorei_watch_await_leaving(cucorei_os_time());
         cucorei_collect_due(CUCOREI_WAITS_FOR_WORK);
     }
 }
@@ -18897,11 +18909,13 @@ static cucore_status cucorei_custom_allocate(cucore_mr *mr, size_t size, cucore_
     cucorei_scope scope;
     void *pointer = NULL;
     if (!mr->custom.allocate) return CUCOREI_UNSUPPORTED("this memory resource has no allocate");
+    uint64_t dropped = cucorei_atomic_load(&cucorei_globals.watches.dropped);
     /* Such an allocator may block anyway, so this is a chance to run the frees that must block. */
     if (!cucorei_mr_is_stream_ordered(mr) && mr->location.kind != CUCORE_MEMORY_HOST)
         cucorei_collect_before_creating();
     CUCOREI_TRY(cucorei_scope_enter(stream ? stream->state->handle : NULL, &scope));
-    CUCOREI_TRY(cucorei_scope_leave(&scope, cucorei_custom_ask(mr, size, stream, &pointer)));
+    CUCOREI_TRY(
+        cucorei_scope_leave(&scope, cucorei_custom_ask(mr, size, stream, dropped, &pointer)));
     if (!pointer)
         return CUCOREI_FAIL(CUCORE_ERROR_OUT_OF_MEMORY,
                             "the resource's allocate gave NULL for %zu bytes", size);
@@ -21441,7 +21455,7 @@ CUCOREI_SHARED bool cucorei_shortage_may_ask(const cucorei_shortage *shortage) {
 
 CUCOREI_SHARED CUCOREI_COLD bool cucorei_shortage_ask_program(cucorei_shortage *shortage) {
     const cucore_config *config = &cucorei_globals.config;
-    /* A capture that has ended since the reclaim leaves nothing to give up, but has made room. */
+    /* A capture that has ended since the last try leaves nothing to give up, but has made room. */
     bool missed_kept = shortage->missed_kept;
     shortage->missed_kept = false;
     if (cucorei_hook_give_up_unlikely() || missed_kept) return true;
@@ -22448,6 +22462,7 @@ static bool cucorei_kept_drop(cucorei_kept_buffers *kept, bool regardless) {
             cucorei_object_drop_later(buffer);
         else
             cucorei_object_drop_now(buffer);
+        cucorei_atomic_add(&cucorei_globals.watches.dropped, 1);
         cucorei_atomic_sub(&cucorei_globals.watches.leaving, 1);
     }
 }
@@ -22479,6 +22494,13 @@ CUCOREI_SHARED bool cucorei_watch_keeps_unlikely(void) {
     bool keeps = cucorei_globals.watches.unlikely.first != NULL;
     cucorei_global_lock_release(CUCOREI_RANK_WATCHES);
     return keeps;
+}
+
+/* A buffer is in the list, then leaving, then dropped. Looking in that order cannot miss one. */
+CUCOREI_SHARED bool cucorei_watch_has_kept_since(uint64_t dropped) {
+    const cucorei_watches *all = &cucorei_globals.watches;
+    return cucorei_watch_keeps_unlikely() || cucorei_atomic_load(&all->leaving) ||
+           cucorei_atomic_load(&all->dropped) != dropped;
 }
 
 /* The list need not be empty when no watch is open, since the last one may be ending just now. */

@@ -141,6 +141,7 @@ typedef struct CUCOREI_LINE_ALIGNED cucorei_watches {
     cucorei_atomic newest;  /* The first of the list of open watches, or 0. */
     cucorei_atomic begun;   /* How many there have been. */
     cucorei_atomic leaving; /* How many buffers have left their list, and have yet to be dropped. */
+    cucorei_atomic dropped; /* How many have been dropped after that. */
     struct cucorei_watch *oldest;
     cucorei_kept_buffers likely, unlikely;
 } cucorei_watches;

@@ -853,7 +853,7 @@ typedef struct cucorei_shortage {
     cucorei_context_state *state; /* It is NULL if the memory belongs to no context. */
     size_t size;
     bool has_reclaimed;
-    bool missed_kept;   /* The last reclaim passed over buffers that were kept for a capture. */
+    bool missed_kept;   /* The last try passed over buffers that were kept for a capture. */
     bool hook_is_spent; /* The program's hook has been asked, and released nothing. */
     bool is_at_limit;   /* The pool's budget or max_size is in the way, and not the device. */
 } cucorei_shortage;
@@ -1196,6 +1196,9 @@ CUCOREI_SHARED void cucorei_watch_end(cucorei_watch *watch);
 
 /* Whether cucorei_hook_give_up_unlikely would find a buffer now. */
 CUCOREI_SHARED bool cucorei_watch_keeps_unlikely(void);
+
+/* Whether there is such a buffer, or any has begun to go since watches.dropped had this value. */
+CUCOREI_SHARED bool cucorei_watch_has_kept_since(uint64_t dropped);
 
 /* Gives other threads time to drop the buffers that they have taken out of the lists. Until then,
  * an allocation could not tell that their memory is on its way back. A drop may run a callback, so

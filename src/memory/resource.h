@@ -45,7 +45,10 @@ typedef struct cucore_numa {
  * During a capture, the allocate of a stream-ordered resource is given a stream of the library's
  * own, and that of any other resource must not use the stream that it is given. While the
  * deallocate of a stream-ordered resource runs, cucore_stream_begin_capture and
- * cucore_stream_detach on its stream wait for it. */
+ * cucore_stream_detach on its stream wait for it.
+ *
+ * allocate may run out while the deallocate of a released buffer is still to come. To wait for that
+ * and try again, return true from on_shortage. */
 typedef struct cucore_mr_custom_options {
     const char *label;
     cucore_location location; /* If it is zero, the driver is asked about each allocation. */

@@ -25,7 +25,7 @@ CUCOREI_SHARED bool cucorei_shortage_may_ask(const cucorei_shortage *shortage) {
 
 CUCOREI_SHARED CUCOREI_COLD bool cucorei_shortage_ask_program(cucorei_shortage *shortage) {
     const cucore_config *config = &cucorei_globals.config;
-    /* A capture that has ended since the reclaim leaves nothing to give up, but has made room. */
+    /* A capture that has ended since the last try leaves nothing to give up, but has made room. */
     bool missed_kept = shortage->missed_kept;
     shortage->missed_kept = false;
     if (cucorei_hook_give_up_unlikely() || missed_kept) return true;

@@ -82,6 +82,7 @@ static bool cucorei_kept_drop(cucorei_kept_buffers *kept, bool regardless) {
             cucorei_object_drop_later(buffer);
         else
             cucorei_object_drop_now(buffer);
+        cucorei_atomic_add(&cucorei_globals.watches.dropped, 1);
         cucorei_atomic_sub(&cucorei_globals.watches.leaving, 1);
     }
 }
@@ -113,6 +114,13 @@ CUCOREI_SHARED bool cucorei_watch_keeps_unlikely(void) {
     bool keeps = cucorei_globals.watches.unlikely.first != NULL;
     cucorei_global_lock_release(CUCOREI_RANK_WATCHES);
     return keeps;
+}
+
+/* A buffer is in the list, then leaving, then dropped. Looking in that order cannot miss one. */
+CUCOREI_SHARED bool cucorei_watch_has_kept_since(uint64_t dropped) {
+    const cucorei_watches *all = &cucorei_globals.watches;
+    return cucorei_watch_keeps_unlikely() || cucorei_atomic_load(&all->leaving) ||
+           cucorei_atomic_load(&all->dropped) != dropped;
 }
 
 /* The list need not be empty when no watch is open, since the last one may be ending just now. */

@@ -173,3 +173,85 @@ TEST(a_custom_resource_that_runs_out_makes_a_capture_give_up_what_it_keeps) {
     end_the_capture(&self);
     watched_scene_close(&self.scene);
 }
+
+/* A resource with room for one buffer. */
+typedef struct one_slot {
+    ending ending;
+    cucore_mr *mr;
+    atomic_bool is_taken;
+    bool refusal_ends_capture;
+} one_slot;
+
+static cucore_status take_the_slot(void *user, size_t size, cucore_stream *stream, void **pointer) {
+    one_slot *self = user;
+    (void)size;
+    (void)stream;
+    *pointer = atomic_exchange(&self->is_taken, true) ? NULL : self;
+    if (*pointer || !self->refusal_ends_capture) return CUCORE_OK;
+    self->refusal_ends_capture = false;
+    run_on_threads(1, end_the_capture, &self->ending);
+    return CUCORE_OK;
+}
+
+static void free_the_slot(void *user, void *pointer, size_t size, cucore_stream *stream) {
+    one_slot *self = user;
+    (void)pointer;
+    (void)size;
+    (void)stream;
+    interpreter_call(&self->ending.python);
+    atomic_store(&self->is_taken, false);
+}
+
+/* Leaves the slot with a released buffer, which an open capture keeps. Its free wants the lock. */
+static void one_slot_start(one_slot *self) {
+    cucore_mr_custom_options options = {.self = self,
+                                        .allocate = take_the_slot,
+                                        .deallocate = free_the_slot,
+                                        .location = {CUCORE_MEMORY_HOST, 0}};
+    self->ending.scene = watched_scene_open();
+    interpreter_start_locked(&self->ending.python);
+    CHECK_OK(cucore_mr_create_custom(&options, &self->mr));
+    cucore_buffer *kept = buffer_from(self->mr, 1, NULL);
+    begin_the_capture(&self->ending);
+    run_on_threads(1, cucore_release, kept);
+    CHECK(atomic_load(&self->is_taken));
+}
+
+static void try_for_the_slot(void *user) {
+    one_slot *self = user;
+    cucore_buffer *buffer;
+    double start = seconds_now();
+    self->ending.status = cucore_buffer_create(self->mr, 1, NULL, &buffer);
+    self->ending.seconds = seconds_now() - start;
+    cucore_release(buffer);
+}
+
+static void one_slot_finish(one_slot *self) {
+    cucore_release(self->mr);
+    watched_scene_close(&self->ending.scene);
+}
+
+TEST(a_custom_resource_is_asked_again_if_a_capture_has_ended_during_its_refusal) {
+    one_slot self = {.refusal_ends_capture = true};
+    one_slot_start(&self);
+    interpreter_unlock(&self.ending.python);
+    try_for_the_slot(&self);
+    one_slot_finish(&self);
+    CHECK_EQ(self.ending.status, CUCORE_OK);
+}
+
+TEST(a_custom_resource_is_asked_again_once_another_thread_has_freed_a_kept_buffer) {
+    one_slot self = {0};
+    task allocator;
+    one_slot_start(&self);
+    task_start(&self.ending.capturer, end_the_capture, &self.ending);
+    await_flag(&self.ending.python.wanted);
+    task_start(&allocator, try_for_the_slot, &self);
+    task_ends_soon(&allocator);
+    interpreter_unlock(&self.ending.python);
+    task_finish(&allocator);
+    task_finish(&self.ending.capturer);
+    one_slot_finish(&self);
+    /* On a slow machine the free may take longer than the tenth of a second that it is given. */
+    CHECK(self.ending.status == CUCORE_OK || self.ending.seconds > 0.08);
+}

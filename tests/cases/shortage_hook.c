@@ -208,3 +208,30 @@ TEST(the_hook_is_asked_for_a_custom_resource_and_for_host_memory) {
     CHECK(hook.calls == 4 && hook.mr == cucore_mr_host());
     cucore_release(mr);
 }
+
+static void deallocate_and_empty(void *self, void *pointer, size_t size, cucore_stream *stream) {
+    arena_deallocate(self, pointer, size, stream);
+    empty_the_arena();
+}
+
+static void release_the_victim_in_use(void) {
+    CHECK_OK(cucore_fill(hook.stream, cucore_span_of(hook.victims[0]), "x", 1));
+    release_one_victim();
+}
+
+TEST(the_retry_of_a_custom_resource_waits_for_a_deallocate_that_is_still_to_come) {
+    start_with_the_hook(true, release_the_victim_in_use);
+    rig r = rig_open();
+    cucore_mr_custom_options options = {.self = rig_memory(&r, CUCORE_MEMORY_DEVICE, 64),
+                                        .allocate = arena_allocate,
+                                        .deallocate = deallocate_and_empty};
+    cucore_mr *mr;
+    CHECK_OK(cucore_mr_create_custom(&options, &mr));
+    hook.stream = r.stream;
+    empty_the_arena();
+    hook.victims[0] = buffer_from(mr, 64, r.stream);
+    arena_is_full = true;
+    CUCORE_RELEASE(buffer_from(mr, 64, r.stream), mr);
+    CHECK_EQ(hook.calls, 1);
+    rig_close(&r);
+}

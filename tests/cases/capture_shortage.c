@@ -180,14 +180,16 @@ typedef struct one_slot {
     cucore_mr *mr;
     atomic_bool is_taken;
     bool refusal_ends_capture;
+    char memory[1];
 } one_slot;
 
 static cucore_status take_the_slot(void *user, size_t size, cucore_stream *stream, void **pointer) {
     one_slot *self = user;
     (void)size;
     (void)stream;
-    *pointer = atomic_exchange(&self->is_taken, true) ? NULL : self;
-    if (*pointer || !self->refusal_ends_capture) return CUCORE_OK;
+    bool is_free = !atomic_exchange(&self->is_taken, true);
+    *pointer = is_free ? self->memory : NULL;
+    if (is_free || !self->refusal_ends_capture) return CUCORE_OK;
     self->refusal_ends_capture = false;
     run_on_threads(1, end_the_capture, &self->ending);
     return CUCORE_OK;

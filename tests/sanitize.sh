@@ -22,7 +22,7 @@ held_up='until_its_last_launch green_context_shares a_buffer_knows_of_its_work_o
     a_mark_that_may_have_come_too_late'
 
 # Each shard has its own copy of the tool, on ports of its own. Now and then a new process hangs
-# under the tool, before it has a context. So the timeout below is short, and such a case runs again.
+# in the tool's own library, as the driver starts. So the timeout is short, and the case runs again.
 # That would hide a rare hang of the library's own, which `make test` is there to find.
 # shellcheck disable=SC2016
 with_tool='exec compute-sanitizer --target-processes all --report-api-errors no --error-exitcode 1 \

@@ -4429,8 +4429,8 @@ typedef struct CUCOREI_LINE_ALIGNED cucorei_crew {
     cucorei_atomic has_leader; /* Whoever sets this may use the rest. */
     bool has_bell;
     unsigned count;
-    uint64_t credit; /* This is in nanoseconds. */
-    uint64_t rest_per_loss;
+    uint64_t credit;           /* Earlier gains cover a loss of this many nanoseconds. */
+    uint64_t rest_per_loss;    /* The latest rest was this many times as long as its loss. */
     cucorei_os_semaphore bell; /* Each ring wakes one helper. */
     cucorei_os_thread threads[CUCOREI_MOST_HELPERS];
 } cucorei_crew;
@@ -8854,7 +8854,7 @@ CUDA_CORE_API void cucore_collect(void) {
  * than `offered` therefore has a piece of the present chore, which cannot end without it.
  *
  * On a busy host, helpers can cost more than they save. The system may stop one in the middle of a
- * piece, which the leader must then wait for, or give it the leader's own core. So the leader times
+ * piece, which the leader must then wait for, or run one on the leader's core. So the leader times
  * its part in each chore, against an estimate of doing all of it alone. Gains build up a credit,
  * since any host stalls now and then. After a loss that the credit does not cover, the crew rests.
  * Each rest is longer than the one before, until losses are a small part of the time. A full credit
@@ -8862,8 +8862,10 @@ CUDA_CORE_API void cucore_collect(void) {
 
 enum {
     CUCOREI_WATCH_NANOSECONDS = 100 * 1000,
-    CUCOREI_SHORTEST_STALL = 1000 * 1000,     /* A smaller loss may be an error of the estimate. */
-    CUCOREI_LONGEST_STALL = 16 * 1000 * 1000, /* A larger loss counts as this much. */
+    /* A smaller loss is ignored, since it may be an error of the estimate. */
+    CUCOREI_SHORTEST_STALL = 1000 * 1000,
+    /* A larger loss counts as this much, and so does a full credit. A longer wait sleeps. */
+    CUCOREI_LONGEST_STALL = 16 * 1000 * 1000,
     CUCOREI_MOST_REST_PER_LOSS = 64
 };
 

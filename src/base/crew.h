@@ -51,8 +51,8 @@ typedef struct CUCOREI_LINE_ALIGNED cucorei_crew {
     cucorei_atomic has_leader; /* Whoever sets this may use the rest. */
     bool has_bell;
     unsigned count;
-    uint64_t credit; /* This is in nanoseconds. */
-    uint64_t rest_per_loss;
+    uint64_t credit;           /* Earlier gains cover a loss of this many nanoseconds. */
+    uint64_t rest_per_loss;    /* The latest rest was this many times as long as its loss. */
     cucorei_os_semaphore bell; /* Each ring wakes one helper. */
     cucorei_os_thread threads[CUCOREI_MOST_HELPERS];
 } cucorei_crew;

@@ -62,13 +62,17 @@ static void ending_finish(ending *self) {
     watched_scene_close(&self->scene);
 }
 
-static void try_to_allocate(void *user) {
-    ending *self = user;
+static void time_allocation(ending *self, cucore_mr *mr, size_t size, cucore_stream *stream) {
     cucore_buffer *buffer;
     double start = seconds_now();
-    self->status = cucore_buffer_create(NULL, MOST, self->scene.other, &buffer);
+    self->status = cucore_buffer_create(mr, size, stream, &buffer);
     self->seconds = seconds_now() - start;
     cucore_release(buffer);
+}
+
+static void try_to_allocate(void *user) {
+    ending *self = user;
+    time_allocation(self, NULL, MOST, self->scene.other);
 }
 
 /* Gives the status of an allocation that is made while the ending thread is held up throughout. */
@@ -221,11 +225,7 @@ static void one_slot_start(one_slot *self) {
 
 static void try_for_the_slot(void *user) {
     one_slot *self = user;
-    cucore_buffer *buffer;
-    double start = seconds_now();
-    self->ending.status = cucore_buffer_create(self->mr, 1, NULL, &buffer);
-    self->ending.seconds = seconds_now() - start;
-    cucore_release(buffer);
+    time_allocation(&self->ending, self->mr, 1, NULL);
 }
 
 static void one_slot_finish(one_slot *self) {

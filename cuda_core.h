@@ -660,7 +660,8 @@ typedef struct cucore_numa {
  * cucore_stream_detach on its stream wait for it.
  *
  * allocate may run out while the deallocate of a released buffer is still to come. To wait for that
- * and try again, return true from on_shortage. */
+ * and try again, return true from on_shortage. The wait runs no deallocate inside a callback, nor
+ * with manual_collect, where the hook must sync and then call cucore_collect. */
 typedef struct cucore_mr_custom_options {
     const char *label;
     cucore_location location; /* If it is zero, the driver is asked about each allocation. */
@@ -17869,7 +17870,7 @@ typedef struct cucorei_shortage {
     cucorei_context_state *state; /* It is NULL if the memory belongs to no context. */
     size_t size;
     bool has_reclaimed;
-    bool missed_kept;   /* The last try passed over buffers that were kept for a capture. */
+    bool missed_kept;   /* The last reclaim passed over buffers that were kept for a capture. */
     bool hook_is_spent; /* The program's hook has been asked, and released nothing. */
     bool is_at_limit;   /* The pool's budget or max_size is in the way, and not the device. */
 } cucorei_shortage;
@@ -17883,7 +17884,11 @@ static inline cucorei_shortage cucorei_shortage_of(cucore_mr *mr, cucorei_contex
 /* Whether the program has an on_shortage that may be asked now. */
 CUCOREI_SHARED bool cucorei_shortage_may_ask(const cucorei_shortage *shortage);
 
-/* Calls the program's on_shortage, if it may be asked, and says whether to try again. */
+/* Calls that on_shortage, and says whether to try again. */
+CUCOREI_SHARED bool cucorei_shortage_call_hook(cucorei_shortage *shortage);
+
+/* Makes captures give up what they keep, or else calls on_shortage if it may be asked. This says
+ * whether to try again. */
 CUCOREI_SHARED bool cucorei_shortage_ask_program(cucorei_shortage *shortage);
 
 /* Says whether to reclaim and try again. That is so the first time, and later if the program says.
@@ -18878,25 +18883,32 @@ CUDA_CORE_API cucore_mr *cucore_mr_host(void) {
     return &host;
 }
 
-/* Calls the user's allocate, and again for as long as it has no memory and a capture gives some up,
- * or on_shortage says so. The thread is in the scope that those expect. `dropped` is what
- * watches.dropped was when the allocation began. */
+/* Calls the user's allocate, and again for as long as it has no memory and on_shortage says so. The
+ * thread is in the scope that those expect. `dropped` is what watches.dropped was when the
+ * allocation began.
+ *
+ * A capture may be keeping what was released before this call, or by the hook. So the first try,
+ * and each one after the hook, earns one more once that has been given up. It earns no more than
+ * one, since other threads' captures may go on for ever and must not put off a refusal. */
 static cucore_status cucorei_custom_ask(cucore_mr *mr, size_t size, cucore_stream *stream,
                                         uint64_t dropped, void **pointer) {
     cucorei_shortage shortage = cucorei_shortage_of(mr, stream ? stream->state : NULL, size);
-    for (bool is_first = true;; is_first = false) {
+    bool has_taken_kept = false;
+    for (;;) {
         cucorei_callback saved = cucorei_callback_begin();
         cucore_status status = mr->custom.allocate(mr->custom.self, size, stream, pointer);
         bool has_run_out =
             status == CUCORE_ERROR_OUT_OF_MEMORY || (status == CUCORE_OK && !*pointer);
-        /* One more try is enough for what was kept when this call began. Other threads' captures
-         * may go on for ever, and must not put off a refusal. */
-        shortage.missed_kept = has_run_out && is_first && cucorei_watch_has_kept_since(dropped);
-        bool may_get_more =
-            has_run_out && (shortage.missed_kept || cucorei_shortage_may_ask(&shortage));
-        if (!may_get_more) return cucorei_callback_result(saved, status, "the resource's allocate");
+        bool takes_kept = has_run_out && !has_taken_kept && cucorei_watch_has_kept_since(dropped);
+        bool may_ask = has_run_out && cucorei_shortage_may_ask(&shortage);
+        if (!takes_kept && !may_ask)
+            return cucorei_callback_result(saved, status, "the resource's allocate");
         cucorei_callback_end(saved);
-        if (!cucorei_shortage_ask_program(&shortage))
+        dropped = cucorei_atomic_load(&cucorei_globals.watches.dropped);
+        has_taken_kept = takes_kept;
+        if (takes_kept)
+            cucorei_hook_give_up_unlikely();
+        else if (!cucorei_shortage_call_hook(&shortage))
             return status == CUCORE_OK
                        ? status
                        : CUCOREI_FAIL(status, "the resource's allocate has no memory for %zu bytes",
@@ -21455,13 +21467,8 @@ CUCOREI_SHARED bool cucorei_shortage_may_ask(const cucorei_shortage *shortage) {
            !shortage->hook_is_spent;
 }
 
-CUCOREI_SHARED CUCOREI_COLD bool cucorei_shortage_ask_program(cucorei_shortage *shortage) {
+CUCOREI_SHARED CUCOREI_COLD bool cucorei_shortage_call_hook(cucorei_shortage *shortage) {
     const cucore_config *config = &cucorei_globals.config;
-    /* A capture that has ended since the last try leaves nothing to give up, but has made room. */
-    bool missed_kept = shortage->missed_kept;
-    shortage->missed_kept = false;
-    if (cucorei_hook_give_up_unlikely() || missed_kept) return true;
-    if (!cucorei_shortage_may_ask(shortage)) return false;
     CUCOREI_ASSERT_NO_LOCKS();
     const char *function = cucorei_me.function;
     unsigned releases = cucorei_me.releases;
@@ -21475,6 +21482,14 @@ CUCOREI_SHARED CUCOREI_COLD bool cucorei_shortage_ask_program(cucorei_shortage *
     shortage->hook_is_spent =
         cucorei_me.releases == releases && cucorei_shortage_available(shortage) <= available;
     return tries_again;
+}
+
+CUCOREI_SHARED CUCOREI_COLD bool cucorei_shortage_ask_program(cucorei_shortage *shortage) {
+    /* A capture that has ended since the reclaim leaves nothing to give up, but has made room. */
+    bool missed_kept = shortage->missed_kept;
+    shortage->missed_kept = false;
+    if (cucorei_hook_give_up_unlikely() || missed_kept) return true;
+    return cucorei_shortage_may_ask(shortage) && cucorei_shortage_call_hook(shortage);
 }
 
 CUCOREI_SHARED cucore_status cucorei_shortage_reclaim(cucorei_shortage *shortage) {

@@ -853,7 +853,7 @@ typedef struct cucorei_shortage {
     cucorei_context_state *state; /* It is NULL if the memory belongs to no context. */
     size_t size;
     bool has_reclaimed;
-    bool missed_kept;   /* The last try passed over buffers that were kept for a capture. */
+    bool missed_kept;   /* The last reclaim passed over buffers that were kept for a capture. */
     bool hook_is_spent; /* The program's hook has been asked, and released nothing. */
     bool is_at_limit;   /* The pool's budget or max_size is in the way, and not the device. */
 } cucorei_shortage;
@@ -867,7 +867,11 @@ static inline cucorei_shortage cucorei_shortage_of(cucore_mr *mr, cucorei_contex
 /* Whether the program has an on_shortage that may be asked now. */
 CUCOREI_SHARED bool cucorei_shortage_may_ask(const cucorei_shortage *shortage);
 
-/* Calls the program's on_shortage, if it may be asked, and says whether to try again. */
+/* Calls that on_shortage, and says whether to try again. */
+CUCOREI_SHARED bool cucorei_shortage_call_hook(cucorei_shortage *shortage);
+
+/* Makes captures give up what they keep, or else calls on_shortage if it may be asked. This says
+ * whether to try again. */
 CUCOREI_SHARED bool cucorei_shortage_ask_program(cucorei_shortage *shortage);
 
 /* Says whether to reclaim and try again. That is so the first time, and later if the program says.

@@ -48,7 +48,8 @@ typedef struct cucore_numa {
  * cucore_stream_detach on its stream wait for it.
  *
  * allocate may run out while the deallocate of a released buffer is still to come. To wait for that
- * and try again, return true from on_shortage. */
+ * and try again, return true from on_shortage. The wait runs no deallocate inside a callback, nor
+ * with manual_collect, where the hook must sync and then call cucore_collect. */
 typedef struct cucore_mr_custom_options {
     const char *label;
     cucore_location location; /* If it is zero, the driver is asked about each allocation. */

@@ -23,13 +23,8 @@ CUCOREI_SHARED bool cucorei_shortage_may_ask(const cucorei_shortage *shortage) {
            !shortage->hook_is_spent;
 }
 
-CUCOREI_SHARED CUCOREI_COLD bool cucorei_shortage_ask_program(cucorei_shortage *shortage) {
+CUCOREI_SHARED CUCOREI_COLD bool cucorei_shortage_call_hook(cucorei_shortage *shortage) {
     const cucore_config *config = &cucorei_globals.config;
-    /* A capture that has ended since the last try leaves nothing to give up, but has made room. */
-    bool missed_kept = shortage->missed_kept;
-    shortage->missed_kept = false;
-    if (cucorei_hook_give_up_unlikely() || missed_kept) return true;
-    if (!cucorei_shortage_may_ask(shortage)) return false;
     CUCOREI_ASSERT_NO_LOCKS();
     const char *function = cucorei_me.function;
     unsigned releases = cucorei_me.releases;
@@ -43,6 +38,14 @@ CUCOREI_SHARED CUCOREI_COLD bool cucorei_shortage_ask_program(cucorei_shortage *
     shortage->hook_is_spent =
         cucorei_me.releases == releases && cucorei_shortage_available(shortage) <= available;
     return tries_again;
+}
+
+CUCOREI_SHARED CUCOREI_COLD bool cucorei_shortage_ask_program(cucorei_shortage *shortage) {
+    /* A capture that has ended since the reclaim leaves nothing to give up, but has made room. */
+    bool missed_kept = shortage->missed_kept;
+    shortage->missed_kept = false;
+    if (cucorei_hook_give_up_unlikely() || missed_kept) return true;
+    return cucorei_shortage_may_ask(shortage) && cucorei_shortage_call_hook(shortage);
 }
 
 CUCOREI_SHARED cucore_status cucorei_shortage_reclaim(cucorei_shortage *shortage) {

@@ -183,7 +183,9 @@ typedef struct one_slot {
     ending ending;
     cucore_mr *mr;
     atomic_bool is_taken;
+    cucore_buffer *holder; /* It is the first to have the slot. */
     bool refusal_ends_capture;
+    bool ends_capture_after_hook;
     char memory[1];
 } one_slot;
 
@@ -208,8 +210,8 @@ static void free_the_slot(void *user, void *pointer, size_t size, cucore_stream 
     atomic_store(&self->is_taken, false);
 }
 
-/* Leaves the slot with a released buffer, which an open capture keeps. Its free wants the lock. */
-static void one_slot_start(one_slot *self) {
+/* Gives the slot to a buffer, whose free wants the lock. */
+static void one_slot_take(one_slot *self) {
     cucore_mr_custom_options options = {.self = self,
                                         .allocate = take_the_slot,
                                         .deallocate = free_the_slot,
@@ -217,9 +219,14 @@ static void one_slot_start(one_slot *self) {
     self->ending.scene = watched_scene_open();
     interpreter_start_locked(&self->ending.python);
     CHECK_OK(cucore_mr_create_custom(&options, &self->mr));
-    cucore_buffer *kept = buffer_from(self->mr, 1, NULL);
+    self->holder = buffer_from(self->mr, 1, NULL);
+}
+
+/* Leaves the slot with a released buffer, which an open capture keeps. */
+static void one_slot_start(one_slot *self) {
+    one_slot_take(self);
     begin_the_capture(&self->ending);
-    run_on_threads(1, cucore_release, kept);
+    run_on_threads(1, cucore_release, self->holder);
     CHECK(atomic_load(&self->is_taken));
 }
 
@@ -256,4 +263,84 @@ TEST(a_custom_resource_is_asked_again_once_another_thread_has_freed_a_kept_buffe
     one_slot_finish(&self);
     /* On a slow machine the free may take longer than the tenth of a second that it is given. */
     CHECK(self.ending.status == CUCORE_OK || self.ending.seconds > 0.08);
+}
+
+static void restart_with_a_hook(bool (*hook)(void *user, cucore_mr *mr, size_t bytes)) {
+    cucore_config config = harness_config();
+    config.on_shortage = hook;
+    harness_restart(&config);
+}
+
+static one_slot *hooked;
+
+/* The release is another thread's, so the library finds that the hook itself released nothing. */
+static bool have_the_holder_released(void *user, cucore_mr *mr, size_t bytes) {
+    (void)user;
+    (void)mr;
+    (void)bytes;
+    run_on_threads(1, cucore_release, hooked->holder);
+    hooked->refusal_ends_capture = hooked->ends_capture_after_hook;
+    return true;
+}
+
+TEST(a_custom_resource_gets_what_a_capture_keeps_of_the_hooks_releases) {
+    restart_with_a_hook(have_the_holder_released);
+    for (int capture_ends = 0; capture_ends < 2; capture_ends++) {
+        one_slot self = {.ends_capture_after_hook = capture_ends};
+        hooked = &self;
+        one_slot_take(&self);
+        begin_the_capture(&self.ending);
+        interpreter_unlock(&self.ending.python);
+        try_for_the_slot(&self);
+        if (!capture_ends) end_the_capture(&self.ending);
+        one_slot_finish(&self);
+        CHECK_EQ(self.ending.status, CUCORE_OK);
+    }
+}
+
+enum { BYSTANDERS = 8 };
+
+/* A resource with no memory. Each time that it is asked, another thread releases a buffer. */
+typedef struct empty_resource {
+    cucore_buffer *bystanders[BYSTANDERS];
+    int asks;
+} empty_resource;
+
+static cucore_status refuse_beside_a_release(void *user, size_t size, cucore_stream *stream,
+                                             void **pointer) {
+    empty_resource *self = user;
+    (void)size;
+    (void)stream;
+    (void)pointer;
+    if (self->asks < BYSTANDERS) run_on_threads(1, cucore_release, self->bystanders[self->asks++]);
+    return CUCORE_ERROR_OUT_OF_MEMORY;
+}
+
+static bool give_up(void *user, cucore_mr *mr, size_t bytes) {
+    (void)user;
+    (void)mr;
+    (void)bytes;
+    return false;
+}
+
+TEST(other_threads_releases_in_a_capture_do_not_put_off_a_custom_resources_refusal) {
+    restart_with_a_hook(give_up);
+    ending self = {.scene = watched_scene_open()};
+    empty_resource resource = {0};
+    cucore_mr_custom_options options = {.self = &resource,
+                                        .allocate = refuse_beside_a_release,
+                                        .deallocate = free_nothing,
+                                        .location = {CUCORE_MEMORY_HOST, 0}};
+    cucore_mr *mr;
+    CHECK_OK(cucore_mr_create_custom(&options, &mr));
+    for (int i = 0; i < BYSTANDERS; i++)
+        resource.bystanders[i] = new_buffer(self.scene.other, SMALL);
+    begin_the_capture(&self);
+    time_allocation(&self, mr, 1, NULL);
+    end_the_capture(&self);
+    for (int i = resource.asks; i < BYSTANDERS; i++) cucore_release(resource.bystanders[i]);
+    cucore_release(mr);
+    watched_scene_close(&self.scene);
+    CHECK_EQ(self.status, CUCORE_ERROR_OUT_OF_MEMORY);
+    CHECK_EQ(resource.asks, 2);
 }

@@ -105,7 +105,7 @@ TEST(a_driver_failure_keeps_its_result_and_gets_the_matching_status) {
 
 /* Gives a helper's exit status, and what it wrote to stderr. */
 static int run_child(const char *helper, char *text, size_t capacity) {
-    FILE *output = tmpfile();
+    FILE *output = harness_os_temporary_file();
     int own = dup(STDERR_FILENO);
     CHECK(output && own >= 0 && dup2(fileno(output), STDERR_FILENO) >= 0);
     harness_child child = harness_start_helper(helper, "");

@@ -494,7 +494,7 @@ TEST_WITH_EVENTS(with_no_path_the_table_of_a_profile_goes_to_stderr) {
     scene s = scene_open();
     cucore_profile *profile = new_profile(s.context);
     time_zone(&s, "step", 0);
-    FILE *output = tmpfile();
+    FILE *output = harness_os_temporary_file();
     int own = dup(STDERR_FILENO);
     CHECK(output && own >= 0 && dup2(fileno(output), STDERR_FILENO) >= 0);
     cucore_status status = cucore_profile_write(profile, NULL);

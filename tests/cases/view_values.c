@@ -68,7 +68,7 @@ static cucore_status print_into(FILE *file, cucore_stream *stream, const cucore_
 }
 
 static cucore_status print(cucore_stream *stream, const cucore_view *view) {
-    cucore_status status = print_into(tmpfile(), stream, view);
+    cucore_status status = print_into(harness_os_temporary_file(), stream, view);
     /* On Windows, stdout puts a carriage return before each newline. */
     for (char *at = strchr(printed, '\r'); at; at = strchr(at, '\r'))
         memmove(at, at + 1, strlen(at));

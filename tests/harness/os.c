@@ -104,6 +104,10 @@ FILE *harness_os_open_file(const char *path, const char *mode) {
     return fopen(path, mode);
 }
 
+FILE *harness_os_temporary_file(void) {
+    return tmpfile();
+}
+
 bool harness_os_make_folder(const char *path) {
     return mkdir(path, 0777) == 0;
 }

@@ -36,6 +36,7 @@ void *harness_os_read_only_pages(size_t size);
 void harness_os_free_pages(void *pages, size_t size);
 
 FILE *harness_os_open_file(const char *path, const char *mode);
+FILE *harness_os_temporary_file(void); /* Closing it removes it. */
 bool harness_os_make_folder(const char *path);
 bool harness_os_resize_file(const char *path, size_t size);
 typedef void (*harness_visit)(void *user, const char *name, size_t size);

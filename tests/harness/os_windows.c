@@ -111,6 +111,16 @@ FILE *harness_os_open_file(const char *path, const char *mode) {
     return _wfopen(WIDE(path), WIDE(mode));
 }
 
+/* Wine's tmpfile now and then fails while another process is calling it too. */
+FILE *harness_os_temporary_file(void) {
+    static LONG made;
+    wchar_t folder[PATH_SIZE], path[PATH_SIZE];
+    if (!GetTempPathW(PATH_SIZE, folder)) return NULL;
+    swprintf(path, PATH_SIZE, L"%lscucore-%lx-%lx", folder, GetCurrentProcessId(),
+             InterlockedIncrement(&made));
+    return _wfopen(path, L"w+bD");
+}
+
 bool harness_os_make_folder(const char *path) {
     return CreateDirectoryW(WIDE(path), NULL);
 }

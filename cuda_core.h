@@ -17864,11 +17864,16 @@ static inline cucorei_atomic *cucorei_hidden_bytes(int device) {
 
 /* ---- Running out of memory (shortage.c) ---- */
 
+/* Other threads may take what an allocation has reclaimed, or leave it more to reclaim. Since they
+ * can go on for ever, each of those earns only so many further tries. */
+enum { CUCOREI_MOST_RETRIES = 64 };
+
 /* One allocation's attempts to get memory that has run out. */
 typedef struct cucorei_shortage {
     cucore_mr *mr;                /* It is NULL for an array. */
     cucorei_context_state *state; /* It is NULL if the memory belongs to no context. */
     size_t size;
+    unsigned kept_retries; /* How many tries in a row were for buffers that a capture had kept. */
     bool has_reclaimed;
     bool missed_kept;   /* The last reclaim passed over buffers that were kept for a capture. */
     bool hook_is_spent; /* The program's hook has been asked, and released nothing. */
@@ -17877,18 +17882,17 @@ typedef struct cucorei_shortage {
 
 static inline cucorei_shortage cucorei_shortage_of(cucore_mr *mr, cucorei_context_state *state,
                                                    size_t size) {
-    cucorei_shortage shortage = {mr, state, size, false, false, false, false};
+    cucorei_shortage shortage = {mr, state, size, 0, false, false, false, false};
     return shortage;
 }
 
 /* Whether the program has an on_shortage that may be asked now. */
 CUCOREI_SHARED bool cucorei_shortage_may_ask(const cucorei_shortage *shortage);
 
-/* Calls that on_shortage, and says whether to try again. */
+/* Calls that on_shortage, if there is one, and says whether to try again. */
 CUCOREI_SHARED bool cucorei_shortage_call_hook(cucorei_shortage *shortage);
 
-/* Makes captures give up what they keep, or else calls on_shortage if it may be asked. This says
- * whether to try again. */
+/* Makes captures give up what they keep, or else calls the hook, and says whether to try again. */
 CUCOREI_SHARED bool cucorei_shortage_ask_program(cucorei_shortage *shortage);
 
 /* Says whether to reclaim and try again. That is so the first time, and later if the program says.
@@ -21469,6 +21473,7 @@ CUCOREI_SHARED bool cucorei_shortage_may_ask(const cucorei_shortage *shortage) {
 
 CUCOREI_SHARED CUCOREI_COLD bool cucorei_shortage_call_hook(cucorei_shortage *shortage) {
     const cucore_config *config = &cucorei_globals.config;
+    if (!cucorei_shortage_may_ask(shortage)) return false;
     CUCOREI_ASSERT_NO_LOCKS();
     const char *function = cucorei_me.function;
     unsigned releases = cucorei_me.releases;
@@ -21486,10 +21491,15 @@ CUCOREI_SHARED CUCOREI_COLD bool cucorei_shortage_call_hook(cucorei_shortage *sh
 
 CUCOREI_SHARED CUCOREI_COLD bool cucorei_shortage_ask_program(cucorei_shortage *shortage) {
     /* A capture that has ended since the reclaim leaves nothing to give up, but has made room. */
-    bool missed_kept = shortage->missed_kept;
+    bool has_made_room = cucorei_hook_give_up_unlikely() || shortage->missed_kept;
     shortage->missed_kept = false;
-    if (cucorei_hook_give_up_unlikely() || missed_kept) return true;
-    return cucorei_shortage_may_ask(shortage) && cucorei_shortage_call_hook(shortage);
+    if (has_made_room && shortage->kept_retries < CUCOREI_MOST_RETRIES) {
+        shortage->kept_retries++;
+        return true;
+    }
+    /* What the hook releases may be kept too, so the count starts again. */
+    shortage->kept_retries = 0;
+    return cucorei_shortage_call_hook(shortage);
 }
 
 CUCOREI_SHARED cucore_status cucorei_shortage_reclaim(cucorei_shortage *shortage) {
@@ -21548,7 +21558,7 @@ CUCOREI_SHARED CUCOREI_COLD cucore_status cucorei_shortage_refuse_size(cucore_mr
                                                                        cucorei_context_state *state,
                                                                        size_t size) {
     cucorei_shortage shortage = cucorei_shortage_of(mr, state, size);
-    (void)cucorei_shortage_ask_program(&shortage);
+    (void)cucorei_shortage_call_hook(&shortage);
     return cucorei_shortage_refuse(&shortage);
 }
 
@@ -21651,25 +21661,26 @@ static cucore_status cucorei_request_try(const cucorei_pool_request *request, cu
 /* Waits until the request fits under the pool's budget or its max_size, or else refuses it. */
 static cucore_status cucorei_request_fit_under(cucorei_pool_request *request, cucorei_limit limit) {
     cucorei_pool *pool = request->pool;
-    request->shortage.is_at_limit = true;
+    cucorei_shortage *shortage = &request->shortage;
+    shortage->is_at_limit = true;
     for (bool has_asked = false; !cucorei_pool_await_room(pool, request->size, limit);
          has_asked = true) {
-        /* The program's hook may have changed the budget. */
-        bool is_hopeless = has_asked && request->size > cucorei_pool_get_limit(pool, limit);
-        if (is_hopeless || !cucorei_shortage_ask_program(&request->shortage))
-            return cucorei_shortage_refuse(&request->shortage);
+        /* No release makes room for more than the whole limit, but the hook may raise a budget. */
+        bool is_too_large = request->size > cucorei_pool_get_limit(pool, limit);
+        bool tries_again = is_too_large ? !has_asked && cucorei_shortage_call_hook(shortage)
+                                        : cucorei_shortage_ask_program(shortage);
+        if (!tries_again) return cucorei_shortage_refuse(shortage);
     }
-    request->shortage.is_at_limit = false;
+    shortage->is_at_limit = false;
     return CUCORE_OK;
 }
 
 /* Whether a request would fit beside the pool's live memory, and has only lost what it reclaimed to
  * other threads. It then gets a limited number of further tries. */
 static bool cucorei_request_was_overtaken(const cucorei_pool_request *request) {
-    enum { MOST_RECLAIMS = 64 };
     cucorei_pool *pool = request->pool;
     size_t available = 0, total = 0;
-    if (!request->reclaims || request->reclaims >= MOST_RECLAIMS) return false;
+    if (!request->reclaims || request->reclaims >= CUCOREI_MOST_RETRIES) return false;
     if (!pool->handle || pool->kind != CUCORE_MEMORY_DEVICE) return false;
     /* Whoever took the memory is either still in its request, or has been charged for it. */
     if (cucorei_atomic_load(&pool->requests) == 1 &&

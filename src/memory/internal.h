@@ -847,11 +847,16 @@ static inline cucorei_atomic *cucorei_hidden_bytes(int device) {
 
 /* ---- Running out of memory (shortage.c) ---- */
 
+/* Other threads may take what an allocation has reclaimed, or leave it more to reclaim. Since they
+ * can go on for ever, each of those earns only so many further tries. */
+enum { CUCOREI_MOST_RETRIES = 64 };
+
 /* One allocation's attempts to get memory that has run out. */
 typedef struct cucorei_shortage {
     cucore_mr *mr;                /* It is NULL for an array. */
     cucorei_context_state *state; /* It is NULL if the memory belongs to no context. */
     size_t size;
+    unsigned kept_retries; /* How many tries in a row were for buffers that a capture had kept. */
     bool has_reclaimed;
     bool missed_kept;   /* The last reclaim passed over buffers that were kept for a capture. */
     bool hook_is_spent; /* The program's hook has been asked, and released nothing. */
@@ -860,18 +865,17 @@ typedef struct cucorei_shortage {
 
 static inline cucorei_shortage cucorei_shortage_of(cucore_mr *mr, cucorei_context_state *state,
                                                    size_t size) {
-    cucorei_shortage shortage = {mr, state, size, false, false, false, false};
+    cucorei_shortage shortage = {mr, state, size, 0, false, false, false, false};
     return shortage;
 }
 
 /* Whether the program has an on_shortage that may be asked now. */
 CUCOREI_SHARED bool cucorei_shortage_may_ask(const cucorei_shortage *shortage);
 
-/* Calls that on_shortage, and says whether to try again. */
+/* Calls that on_shortage, if there is one, and says whether to try again. */
 CUCOREI_SHARED bool cucorei_shortage_call_hook(cucorei_shortage *shortage);
 
-/* Makes captures give up what they keep, or else calls on_shortage if it may be asked. This says
- * whether to try again. */
+/* Makes captures give up what they keep, or else calls the hook, and says whether to try again. */
 CUCOREI_SHARED bool cucorei_shortage_ask_program(cucorei_shortage *shortage);
 
 /* Says whether to reclaim and try again. That is so the first time, and later if the program says.

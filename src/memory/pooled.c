@@ -61,25 +61,26 @@ static cucore_status cucorei_request_try(const cucorei_pool_request *request, cu
 /* Waits until the request fits under the pool's budget or its max_size, or else refuses it. */
 static cucore_status cucorei_request_fit_under(cucorei_pool_request *request, cucorei_limit limit) {
     cucorei_pool *pool = request->pool;
-    request->shortage.is_at_limit = true;
+    cucorei_shortage *shortage = &request->shortage;
+    shortage->is_at_limit = true;
     for (bool has_asked = false; !cucorei_pool_await_room(pool, request->size, limit);
          has_asked = true) {
-        /* The program's hook may have changed the budget. */
-        bool is_hopeless = has_asked && request->size > cucorei_pool_get_limit(pool, limit);
-        if (is_hopeless || !cucorei_shortage_ask_program(&request->shortage))
-            return cucorei_shortage_refuse(&request->shortage);
+        /* No release makes room for more than the whole limit, but the hook may raise a budget. */
+        bool is_too_large = request->size > cucorei_pool_get_limit(pool, limit);
+        bool tries_again = is_too_large ? !has_asked && cucorei_shortage_call_hook(shortage)
+                                        : cucorei_shortage_ask_program(shortage);
+        if (!tries_again) return cucorei_shortage_refuse(shortage);
     }
-    request->shortage.is_at_limit = false;
+    shortage->is_at_limit = false;
     return CUCORE_OK;
 }
 
 /* Whether a request would fit beside the pool's live memory, and has only lost what it reclaimed to
  * other threads. It then gets a limited number of further tries. */
 static bool cucorei_request_was_overtaken(const cucorei_pool_request *request) {
-    enum { MOST_RECLAIMS = 64 };
     cucorei_pool *pool = request->pool;
     size_t available = 0, total = 0;
-    if (!request->reclaims || request->reclaims >= MOST_RECLAIMS) return false;
+    if (!request->reclaims || request->reclaims >= CUCOREI_MOST_RETRIES) return false;
     if (!pool->handle || pool->kind != CUCORE_MEMORY_DEVICE) return false;
     /* Whoever took the memory is either still in its request, or has been charged for it. */
     if (cucorei_atomic_load(&pool->requests) == 1 &&

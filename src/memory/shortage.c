@@ -25,6 +25,7 @@ CUCOREI_SHARED bool cucorei_shortage_may_ask(const cucorei_shortage *shortage) {
 
 CUCOREI_SHARED CUCOREI_COLD bool cucorei_shortage_call_hook(cucorei_shortage *shortage) {
     const cucore_config *config = &cucorei_globals.config;
+    if (!cucorei_shortage_may_ask(shortage)) return false;
     CUCOREI_ASSERT_NO_LOCKS();
     const char *function = cucorei_me.function;
     unsigned releases = cucorei_me.releases;
@@ -42,10 +43,15 @@ CUCOREI_SHARED CUCOREI_COLD bool cucorei_shortage_call_hook(cucorei_shortage *sh
 
 CUCOREI_SHARED CUCOREI_COLD bool cucorei_shortage_ask_program(cucorei_shortage *shortage) {
     /* A capture that has ended since the reclaim leaves nothing to give up, but has made room. */
-    bool missed_kept = shortage->missed_kept;
+    bool has_made_room = cucorei_hook_give_up_unlikely() || shortage->missed_kept;
     shortage->missed_kept = false;
-    if (cucorei_hook_give_up_unlikely() || missed_kept) return true;
-    return cucorei_shortage_may_ask(shortage) && cucorei_shortage_call_hook(shortage);
+    if (has_made_room && shortage->kept_retries < CUCOREI_MOST_RETRIES) {
+        shortage->kept_retries++;
+        return true;
+    }
+    /* What the hook releases may be kept too, so the count starts again. */
+    shortage->kept_retries = 0;
+    return cucorei_shortage_call_hook(shortage);
 }
 
 CUCOREI_SHARED cucore_status cucorei_shortage_reclaim(cucorei_shortage *shortage) {
@@ -104,7 +110,7 @@ CUCOREI_SHARED CUCOREI_COLD cucore_status cucorei_shortage_refuse_size(cucore_mr
                                                                        cucorei_context_state *state,
                                                                        size_t size) {
     cucorei_shortage shortage = cucorei_shortage_of(mr, state, size);
-    (void)cucorei_shortage_ask_program(&shortage);
+    (void)cucorei_shortage_call_hook(&shortage);
     return cucorei_shortage_refuse(&shortage);
 }
 

@@ -298,49 +298,126 @@ TEST(a_custom_resource_gets_what_a_capture_keeps_of_the_hooks_releases) {
     }
 }
 
-enum { BYSTANDERS = 8 };
+enum { BYSTANDERS = 100 };
 
-/* A resource with no memory. Each time that it is asked, another thread releases a buffer. */
-typedef struct empty_resource {
-    cucore_buffer *bystanders[BYSTANDERS];
-    int asks;
-} empty_resource;
+/* Buffers that are older than an open capture, which therefore keeps each once it is released. */
+static struct {
+    cucore_buffer *buffers[BYSTANDERS];
+    int released;
+} bystanders;
+
+static void bystanders_start(ending *self) {
+    self->scene = watched_scene_open();
+    bystanders.released = 0;
+    for (int i = 0; i < BYSTANDERS; i++)
+        bystanders.buffers[i] = new_buffer(self->scene.other, SMALL);
+    begin_the_capture(self);
+}
+
+static void have_a_bystander_released(void) {
+    if (bystanders.released < BYSTANDERS)
+        run_on_threads(1, cucore_release, bystanders.buffers[bystanders.released++]);
+}
+
+static void bystanders_finish(ending *self) {
+    end_the_capture(self);
+    for (int i = bystanders.released; i < BYSTANDERS; i++) cucore_release(bystanders.buffers[i]);
+    watched_scene_close(&self->scene);
+}
 
 static cucore_status refuse_beside_a_release(void *user, size_t size, cucore_stream *stream,
                                              void **pointer) {
-    empty_resource *self = user;
+    (void)user;
     (void)size;
     (void)stream;
     (void)pointer;
-    if (self->asks < BYSTANDERS) run_on_threads(1, cucore_release, self->bystanders[self->asks++]);
+    have_a_bystander_released();
     return CUCORE_ERROR_OUT_OF_MEMORY;
 }
+
+static int hook_calls;
 
 static bool give_up(void *user, cucore_mr *mr, size_t bytes) {
     (void)user;
     (void)mr;
     (void)bytes;
+    hook_calls++;
     return false;
 }
 
 TEST(other_threads_releases_in_a_capture_do_not_put_off_a_custom_resources_refusal) {
     restart_with_a_hook(give_up);
-    ending self = {.scene = watched_scene_open()};
-    empty_resource resource = {0};
-    cucore_mr_custom_options options = {.self = &resource,
-                                        .allocate = refuse_beside_a_release,
+    ending self = {0};
+    cucore_mr_custom_options options = {.allocate = refuse_beside_a_release,
                                         .deallocate = free_nothing,
                                         .location = {CUCORE_MEMORY_HOST, 0}};
     cucore_mr *mr;
     CHECK_OK(cucore_mr_create_custom(&options, &mr));
-    for (int i = 0; i < BYSTANDERS; i++)
-        resource.bystanders[i] = new_buffer(self.scene.other, SMALL);
-    begin_the_capture(&self);
+    bystanders_start(&self);
     time_allocation(&self, mr, 1, NULL);
-    end_the_capture(&self);
-    for (int i = resource.asks; i < BYSTANDERS; i++) cucore_release(resource.bystanders[i]);
     cucore_release(mr);
-    watched_scene_close(&self.scene);
+    bystanders_finish(&self);
     CHECK_EQ(self.status, CUCORE_ERROR_OUT_OF_MEMORY);
-    CHECK_EQ(resource.asks, 2);
+    CHECK_EQ(bystanders.released, 2);
+}
+
+/* Stands in for cuMemAlloc on a device that stays full. */
+static int find_no_memory_beside_a_release(void *pointer, size_t size) {
+    enum { DRIVER_OUT_OF_MEMORY = 2 };
+    (void)pointer;
+    (void)size;
+    have_a_bystander_released();
+    return DRIVER_OUT_OF_MEMORY;
+}
+
+static void *find_symbol_of_a_full_device(void *user, const char *name) {
+    if (strcmp(name, "cuMemAlloc_v2") == 0)
+        return (void *)(uintptr_t)find_no_memory_beside_a_release;
+    return sim()->find_symbol(user, name);
+}
+
+TEST(other_threads_releases_in_a_capture_do_not_put_off_a_full_devices_refusal_for_ever) {
+    NEEDS_SIM();
+    cucore_config config = harness_config();
+    config.find_driver_symbol = find_symbol_of_a_full_device;
+    config.on_shortage = give_up;
+    harness_restart(&config);
+    ending self = {0};
+    hook_calls = 0;
+    bystanders_start(&self);
+    time_allocation(&self, rig_mr(&self.scene.rig, PLAIN_DEVICE), MIB, self.scene.other);
+    bystanders_finish(&self);
+    CHECK_EQ(self.status, CUCORE_ERROR_OUT_OF_MEMORY);
+    CHECK(bystanders.released > 2 && bystanders.released < BYSTANDERS);
+    CHECK_EQ(hook_calls, 1);
+}
+
+TEST(the_hook_hears_of_an_impossible_size_while_a_capture_keeps_a_buffer) {
+    restart_with_a_hook(give_up);
+    ending self = {0};
+    hook_calls = 0;
+    bystanders_start(&self);
+    have_a_bystander_released();
+    time_allocation(&self, NULL, SIZE_MAX / 4, self.scene.other);
+    bystanders_finish(&self);
+    CHECK_EQ(self.status, CUCORE_ERROR_OUT_OF_MEMORY);
+    CHECK_EQ(hook_calls, 1);
+}
+
+static bool remove_the_budget(void *user, cucore_mr *mr, size_t bytes) {
+    (void)user;
+    (void)bytes;
+    CHECK_OK(cucore_mr_set_budget(mr, 0));
+    return true;
+}
+
+TEST(the_hook_may_raise_too_small_a_budget_while_a_capture_keeps_a_buffer) {
+    restart_with_a_hook(remove_the_budget);
+    ending self = {0};
+    bystanders_start(&self);
+    have_a_bystander_released();
+    CHECK_OK(cucore_mr_set_budget(cucore_context_mr(self.scene.context), MIB));
+    time_allocation(&self, NULL, 2 * MIB, self.scene.other);
+    bystanders_finish(&self);
+    CHECK_EQ(self.status, CUCORE_OK);
 }

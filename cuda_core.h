@@ -3566,8 +3566,8 @@ CUDA_CORE_API cucore_status cucore_system_list_nvlinks(int device, cucore_system
  * pools. There are none under a budget, max_size, ipc or no_cache, nor in a capture or a
  * borrowed context. They are read when the host waits for a kernel that could write there, or
  * else at the first sync after the release. That is done on a further stream, with a trip to the
- * GPU for each buffer. A released buffer is freed at the next sync, or unchecked once an eighth
- * of the device is waiting. Statistics include the guards.
+ * GPU for each buffer. A released buffer is freed at the next sync of a stream, an event or a
+ * context, or unchecked once an eighth of the device is waiting. Statistics include the guards.
  *
  * No stream is made to wait for another, and a release still does not wait. An allocation queues
  * a fill, a programmatic launch no longer overlaps the one before, and source is compiled twice.
@@ -3593,9 +3593,9 @@ CUDA_CORE_API void cucore_stream_assume_after(cucore_stream *stream, cucore_stre
  * library's eager work and whole graphs.
  *
  * CUPTI is found as NVRTC is, or by CUDA_CORE_CUPTI, which Windows needs. A path with no CUPTI
- * chooses events. CUPTI slows launches down, and shows a graph's branches on streams of the
- * driver's own. It hands its records over in batches of some hundred, so rows can lag while work
- * is in flight.
+ * chooses events. CUPTI slows launches down. It hands its records over in batches of some hundred,
+ * so rows can lag while work is in flight. Up to 16 branches of a graph are shown as those of the
+ * stream that launched it, and further ones as streams of the driver's own.
  *
  * Memory is bounded, and each format says what was dropped. The table counts everything, under
  * up to 16,384 names of up to 63 bytes. The timeline keeps the latest 250,000 pieces of work and
@@ -48634,6 +48634,7 @@ typedef struct cucorei_report {
     const char *label, *stream_label;
     unsigned long long context_id;
     uint64_t stream_id;
+    unsigned branch; /* It counts the branches of a graph that was launched there, or is 0. */
     int device;
     unsigned depth; /* How many zones a zone is inside. */
     size_t bytes;
@@ -48648,11 +48649,12 @@ typedef struct cucorei_tally {
     size_t index;     /* They are numbered as they come, and so are tracks. */
 } cucorei_tally;
 
-/* One stream's part of a timeline. */
+/* The part of a timeline for one stream, or for one branch of its graphs. */
 typedef struct cucorei_track {
     size_t index;
     int device;
     uint64_t stream_id;
+    unsigned branch;
     cucorei_name label;
 } cucorei_track;
 
@@ -52285,12 +52287,14 @@ static const cucorei_track *cucorei_recording_get_track(cucorei_recording *recor
     size_t count = recording->tracks.count;
     cucorei_hash_word(&key, report->context_id);
     cucorei_hash_word(&key, report->stream_id);
+    cucorei_hash_word(&key, report->branch);
     cucorei_track *track = (cucorei_track *)cucorei_recording_intern(
         &recording->tracks, key, sizeof *track, CUCOREI_MOST_NAMES);
     if (!track) return NULL;
     if (recording->tracks.count > count) track->index = count;
     track->device = report->device;
     track->stream_id = report->stream_id;
+    track->branch = report->branch;
     if (*report->stream_label) cucorei_name_set(&track->label, report->stream_label);
     return track;
 }
@@ -52902,8 +52906,16 @@ CUDA_CORE_API void cucore_stream_pop_zone(cucore_stream *stream) {
 enum {
     CUCOREI_ACTIVITY_BUFFER_SIZE = 128 << 10,
     CUCOREI_WORDS_KEPT = 1 << 14, /* Those of so many deeds are kept until their records come. */
-    CUCOREI_CALLS_KEPT = 1 << 18
+    CUCOREI_CALLS_KEPT = 1 << 18,
+    CUCOREI_MOST_BRANCHES = 16
 };
+
+typedef struct cucorei_kept_deed {
+    cucorei_timing words;
+    /* For the launch of a graph, these are the driver's streams that its records have had. */
+    uint32_t branches[CUCOREI_MOST_BRANCHES];
+    unsigned branch_count;
+} cucorei_kept_deed;
 
 /* Two rings: of the words of deeds, and of the deed that made each call. */
 typedef struct cucorei_kept_words {
@@ -52911,7 +52923,7 @@ typedef struct cucorei_kept_words {
     struct {
         uint32_t call, deed;
     } calls[CUCOREI_CALLS_KEPT];
-    cucorei_timing words[CUCOREI_WORDS_KEPT];
+    cucorei_kept_deed latest[CUCOREI_WORDS_KEPT];
 } cucorei_kept_words;
 
 static struct {
@@ -52946,7 +52958,11 @@ CUCOREI_SHARED uint64_t cucorei_activity_get_stream_id(const cucore_stream *stre
 CUCOREI_SHARED void cucorei_activity_note_deed(const cucorei_traced_deed *deed) {
     cucorei_recordings_lock();
     cucorei_kept_words *kept = cucorei_activity.kept;
-    if (kept) kept->words[++kept->deeds % CUCOREI_WORDS_KEPT] = deed->words;
+    if (kept) {
+        cucorei_kept_deed *entry = &kept->latest[++kept->deeds % CUCOREI_WORDS_KEPT];
+        entry->words = deed->words;
+        entry->branch_count = 0;
+    }
     for (size_t i = 0; kept && i < deed->call_count; i++) {
         kept->calls[deed->calls[i] % CUCOREI_CALLS_KEPT].call = deed->calls[i];
         kept->calls[deed->calls[i] % CUCOREI_CALLS_KEPT].deed = kept->deeds;
@@ -52954,13 +52970,25 @@ CUCOREI_SHARED void cucorei_activity_note_deed(const cucorei_traced_deed *deed) 
     cucorei_recordings_unlock();
 }
 
-/* Gives the words of the deed that made a call, or NULL if none did or they have been overwritten.
- */
-static const cucorei_timing *cucorei_activity_find_words(uint32_t call) {
-    const cucorei_kept_words *kept = cucorei_activity.kept;
+/* Gives the deed that made a call, or NULL if none did or it has been overwritten. */
+static cucorei_kept_deed *cucorei_activity_find_deed(uint32_t call) {
+    cucorei_kept_words *kept = cucorei_activity.kept;
     if (!kept || !call || kept->calls[call % CUCOREI_CALLS_KEPT].call != call) return NULL;
     uint32_t deed = kept->calls[call % CUCOREI_CALLS_KEPT].deed;
-    return kept->deeds - deed < CUCOREI_WORDS_KEPT ? &kept->words[deed % CUCOREI_WORDS_KEPT] : NULL;
+    return kept->deeds - deed < CUCOREI_WORDS_KEPT ? &kept->latest[deed % CUCOREI_WORDS_KEPT]
+                                                   : NULL;
+}
+
+/* The branches of a graph run on streams of the driver's own, which are new for each graph. So that
+ * a timeline does not fill with those, each launch numbers them from 1. This gives 0 for the stream
+ * of the deed itself, and for one that gets no number. */
+static unsigned cucorei_deed_number_branch(cucorei_kept_deed *deed, uint32_t stream) {
+    if (deed->words.kind != CUCOREI_SPAN_GRAPH || deed->words.stream_id == stream) return 0;
+    for (unsigned i = 0; i < deed->branch_count; i++)
+        if (deed->branches[i] == stream) return i + 1;
+    if (deed->branch_count == CUCOREI_MOST_BRANCHES) return 0;
+    deed->branches[deed->branch_count++] = stream;
+    return deed->branch_count;
 }
 
 /* What every kind of record has. */
@@ -52976,7 +53004,8 @@ static void cucorei_activity_count_lost(const cucorei_timer *timer, size_t count
 }
 
 static void cucorei_activity_report(cucorei_activity_record record, cucorei_report *report) {
-    const cucorei_timing *words = cucorei_activity_find_words(record.call);
+    cucorei_kept_deed *deed = cucorei_activity_find_deed(record.call);
+    const cucorei_timing *words = deed ? &deed->words : NULL;
     const cucorei_timer *timer = cucorei_profiling.timers;
     while (timer && (timer->cupti_id != record.context ||
                      cucorei_atomic_load(&timer->wants) != CUCOREI_WANTS_CUPTI))
@@ -52988,15 +53017,15 @@ static void cucorei_activity_report(cucorei_activity_record record, cucorei_repo
         return;
     }
     report->label = words ? words->label.text : "";
-    /* The branches of a graph run on streams of the driver's own. */
-    bool is_on_own_stream = words && words->stream_id == record.stream;
+    report->branch = deed ? cucorei_deed_number_branch(deed, record.stream) : 0;
+    report->stream_id = report->branch ? words->stream_id : record.stream;
+    bool is_on_own_stream = words && words->stream_id == report->stream_id;
     report->stream_label = is_on_own_stream ? words->stream_label.text : "";
     if (words && words->kind == CUCOREI_SPAN_KERNEL) report->name = words->name.text;
     if (report->kind == CUCOREI_SPAN_KERNEL) {
         report->lacks_bytes = !words || words->kind == CUCOREI_SPAN_GRAPH;
         if (!report->lacks_bytes) report->bytes = words->bytes;
     }
-    report->stream_id = record.stream;
     report->start = record.start + cucorei_activity.clock_offset;
     report->duration = record.end - record.start;
     cucorei_timer_report(timer, report);
@@ -53222,8 +53251,14 @@ CUCOREI_SHARED const char *cucorei_number_format(cucorei_number_text *room, uint
 }
 
 CUCOREI_SHARED const char *cucorei_track_get_name(const cucorei_track *track, cucorei_name *room) {
-    if (track->label.text[0]) return track->label.text;
-    snprintf(room->text, sizeof room->text, "stream %llu", (unsigned long long)track->stream_id);
+    char text[2 * sizeof room->text] = "";
+    if (track->branch) cucorei_message_append(text, sizeof text, "branch %u of ", track->branch);
+    if (track->label.text[0])
+        cucorei_message_append(text, sizeof text, "%s", track->label.text);
+    else
+        cucorei_message_append(text, sizeof text, "stream %llu",
+                               (unsigned long long)track->stream_id);
+    cucorei_name_set(room, text);
     return room->text;
 }
 

@@ -12,8 +12,16 @@
 enum {
     CUCOREI_ACTIVITY_BUFFER_SIZE = 128 << 10,
     CUCOREI_WORDS_KEPT = 1 << 14, /* Those of so many deeds are kept until their records come. */
-    CUCOREI_CALLS_KEPT = 1 << 18
+    CUCOREI_CALLS_KEPT = 1 << 18,
+    CUCOREI_MOST_BRANCHES = 16
 };
+
+typedef struct cucorei_kept_deed {
+    cucorei_timing words;
+    /* For the launch of a graph, these are the driver's streams that its records have had. */
+    uint32_t branches[CUCOREI_MOST_BRANCHES];
+    unsigned branch_count;
+} cucorei_kept_deed;
 
 /* Two rings: of the words of deeds, and of the deed that made each call. */
 typedef struct cucorei_kept_words {
@@ -21,7 +29,7 @@ typedef struct cucorei_kept_words {
     struct {
         uint32_t call, deed;
     } calls[CUCOREI_CALLS_KEPT];
-    cucorei_timing words[CUCOREI_WORDS_KEPT];
+    cucorei_kept_deed latest[CUCOREI_WORDS_KEPT];
 } cucorei_kept_words;
 
 static struct {
@@ -56,7 +64,11 @@ CUCOREI_SHARED uint64_t cucorei_activity_get_stream_id(const cucore_stream *stre
 CUCOREI_SHARED void cucorei_activity_note_deed(const cucorei_traced_deed *deed) {
     cucorei_recordings_lock();
     cucorei_kept_words *kept = cucorei_activity.kept;
-    if (kept) kept->words[++kept->deeds % CUCOREI_WORDS_KEPT] = deed->words;
+    if (kept) {
+        cucorei_kept_deed *entry = &kept->latest[++kept->deeds % CUCOREI_WORDS_KEPT];
+        entry->words = deed->words;
+        entry->branch_count = 0;
+    }
     for (size_t i = 0; kept && i < deed->call_count; i++) {
         kept->calls[deed->calls[i] % CUCOREI_CALLS_KEPT].call = deed->calls[i];
         kept->calls[deed->calls[i] % CUCOREI_CALLS_KEPT].deed = kept->deeds;
@@ -64,13 +76,25 @@ CUCOREI_SHARED void cucorei_activity_note_deed(const cucorei_traced_deed *deed) 
     cucorei_recordings_unlock();
 }
 
-/* Gives the words of the deed that made a call, or NULL if none did or they have been overwritten.
- */
-static const cucorei_timing *cucorei_activity_find_words(uint32_t call) {
-    const cucorei_kept_words *kept = cucorei_activity.kept;
+/* Gives the deed that made a call, or NULL if none did or it has been overwritten. */
+static cucorei_kept_deed *cucorei_activity_find_deed(uint32_t call) {
+    cucorei_kept_words *kept = cucorei_activity.kept;
     if (!kept || !call || kept->calls[call % CUCOREI_CALLS_KEPT].call != call) return NULL;
     uint32_t deed = kept->calls[call % CUCOREI_CALLS_KEPT].deed;
-    return kept->deeds - deed < CUCOREI_WORDS_KEPT ? &kept->words[deed % CUCOREI_WORDS_KEPT] : NULL;
+    return kept->deeds - deed < CUCOREI_WORDS_KEPT ? &kept->latest[deed % CUCOREI_WORDS_KEPT]
+                                                   : NULL;
+}
+
+/* The branches of a graph run on streams of the driver's own, which are new for each graph. So that
+ * a timeline does not fill with those, each launch numbers them from 1. This gives 0 for the stream
+ * of the deed itself, and for one that gets no number. */
+static unsigned cucorei_deed_number_branch(cucorei_kept_deed *deed, uint32_t stream) {
+    if (deed->words.kind != CUCOREI_SPAN_GRAPH || deed->words.stream_id == stream) return 0;
+    for (unsigned i = 0; i < deed->branch_count; i++)
+        if (deed->branches[i] == stream) return i + 1;
+    if (deed->branch_count == CUCOREI_MOST_BRANCHES) return 0;
+    deed->branches[deed->branch_count++] = stream;
+    return deed->branch_count;
 }
 
 /* What every kind of record has. */
@@ -86,7 +110,8 @@ static void cucorei_activity_count_lost(const cucorei_timer *timer, size_t count
 }
 
 static void cucorei_activity_report(cucorei_activity_record record, cucorei_report *report) {
-    const cucorei_timing *words = cucorei_activity_find_words(record.call);
+    cucorei_kept_deed *deed = cucorei_activity_find_deed(record.call);
+    const cucorei_timing *words = deed ? &deed->words : NULL;
     const cucorei_timer *timer = cucorei_profiling.timers;
     while (timer && (timer->cupti_id != record.context ||
                      cucorei_atomic_load(&timer->wants) != CUCOREI_WANTS_CUPTI))
@@ -98,15 +123,15 @@ static void cucorei_activity_report(cucorei_activity_record record, cucorei_repo
         return;
     }
     report->label = words ? words->label.text : "";
-    /* The branches of a graph run on streams of the driver's own. */
-    bool is_on_own_stream = words && words->stream_id == record.stream;
+    report->branch = deed ? cucorei_deed_number_branch(deed, record.stream) : 0;
+    report->stream_id = report->branch ? words->stream_id : record.stream;
+    bool is_on_own_stream = words && words->stream_id == report->stream_id;
     report->stream_label = is_on_own_stream ? words->stream_label.text : "";
     if (words && words->kind == CUCOREI_SPAN_KERNEL) report->name = words->name.text;
     if (report->kind == CUCOREI_SPAN_KERNEL) {
         report->lacks_bytes = !words || words->kind == CUCOREI_SPAN_GRAPH;
         if (!report->lacks_bytes) report->bytes = words->bytes;
     }
-    report->stream_id = record.stream;
     report->start = record.start + cucorei_activity.clock_offset;
     report->duration = record.end - record.start;
     cucorei_timer_report(timer, report);

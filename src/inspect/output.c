@@ -56,8 +56,14 @@ CUCOREI_SHARED const char *cucorei_number_format(cucorei_number_text *room, uint
 }
 
 CUCOREI_SHARED const char *cucorei_track_get_name(const cucorei_track *track, cucorei_name *room) {
-    if (track->label.text[0]) return track->label.text;
-    snprintf(room->text, sizeof room->text, "stream %llu", (unsigned long long)track->stream_id);
+    char text[2 * sizeof room->text] = "";
+    if (track->branch) cucorei_message_append(text, sizeof text, "branch %u of ", track->branch);
+    if (track->label.text[0])
+        cucorei_message_append(text, sizeof text, "%s", track->label.text);
+    else
+        cucorei_message_append(text, sizeof text, "stream %llu",
+                               (unsigned long long)track->stream_id);
+    cucorei_name_set(room, text);
     return room->text;
 }
 

@@ -11,9 +11,9 @@
  * library's eager work and whole graphs.
  *
  * CUPTI is found as NVRTC is, or by CUDA_CORE_CUPTI, which Windows needs. A path with no CUPTI
- * chooses events. CUPTI slows launches down, and shows a graph's branches on streams of the
- * driver's own. It hands its records over in batches of some hundred, so rows can lag while work
- * is in flight.
+ * chooses events. CUPTI slows launches down. It hands its records over in batches of some hundred,
+ * so rows can lag while work is in flight. Up to 16 branches of a graph are shown as those of the
+ * stream that launched it, and further ones as streams of the driver's own.
  *
  * Memory is bounded, and each format says what was dropped. The table counts everything, under
  * up to 16,384 names of up to 63 bytes. The timeline keeps the latest 250,000 pieces of work and

@@ -79,12 +79,14 @@ static const cucorei_track *cucorei_recording_get_track(cucorei_recording *recor
     size_t count = recording->tracks.count;
     cucorei_hash_word(&key, report->context_id);
     cucorei_hash_word(&key, report->stream_id);
+    cucorei_hash_word(&key, report->branch);
     cucorei_track *track = (cucorei_track *)cucorei_recording_intern(
         &recording->tracks, key, sizeof *track, CUCOREI_MOST_NAMES);
     if (!track) return NULL;
     if (recording->tracks.count > count) track->index = count;
     track->device = report->device;
     track->stream_id = report->stream_id;
+    track->branch = report->branch;
     if (*report->stream_label) cucorei_name_set(&track->label, report->stream_label);
     return track;
 }

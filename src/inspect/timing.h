@@ -24,6 +24,7 @@ typedef struct cucorei_report {
     const char *label, *stream_label;
     unsigned long long context_id;
     uint64_t stream_id;
+    unsigned branch; /* It counts the branches of a graph that was launched there, or is 0. */
     int device;
     unsigned depth; /* How many zones a zone is inside. */
     size_t bytes;
@@ -38,11 +39,12 @@ typedef struct cucorei_tally {
     size_t index;     /* They are numbered as they come, and so are tracks. */
 } cucorei_tally;
 
-/* One stream's part of a timeline. */
+/* The part of a timeline for one stream, or for one branch of its graphs. */
 typedef struct cucorei_track {
     size_t index;
     int device;
     uint64_t stream_id;
+    unsigned branch;
     cucorei_name label;
 } cucorei_track;
 

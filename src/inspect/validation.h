@@ -31,8 +31,8 @@
  * pools. There are none under a budget, max_size, ipc or no_cache, nor in a capture or a
  * borrowed context. They are read when the host waits for a kernel that could write there, or
  * else at the first sync after the release. That is done on a further stream, with a trip to the
- * GPU for each buffer. A released buffer is freed at the next sync, or unchecked once an eighth
- * of the device is waiting. Statistics include the guards.
+ * GPU for each buffer. A released buffer is freed at the next sync of a stream, an event or a
+ * context, or unchecked once an eighth of the device is waiting. Statistics include the guards.
  *
  * No stream is made to wait for another, and a release still does not wait. An allocation queues
  * a fill, a programmatic launch no longer overlaps the one before, and source is compiled twice.

@@ -10,7 +10,7 @@ static sim_cupti_controls *cupti;
 /* ---- Between the library and the driver ---- */
 
 static _Thread_local struct {
-    sim_cupti_work works[8];
+    sim_cupti_work works[32];
     size_t count;
 } expected;
 
@@ -205,24 +205,66 @@ TEST_WITH_CUPTI(a_profile_names_the_kernels_of_other_libraries_by_their_symbols)
     traced_scene_close(&s, profile);
 }
 
-TEST_WITH_CUPTI(a_profile_has_the_branches_of_a_graph_on_their_own_streams) {
+static cucore_graph *labelled_graph(scene *s) {
+    begin_capture(s->home);
+    queue_fill(s, s->home, s->result, 1);
+    cucore_graph *graph = rig_keep(&s->rig, end_capture(s->home));
+    CHECK_OK(cucore_set_label(graph, "step"));
+    return graph;
+}
+
+static sim_cupti_work branch_on(const scene *s, const char *symbol, uint32_t drivers_stream) {
+    sim_cupti_work work = kernel_on(s->home, symbol, 1000);
+    work.stream = drivers_stream;
+    return work;
+}
+
+TEST_WITH_CUPTI(a_profile_has_the_branches_of_a_graph_beside_its_stream) {
     scene s = traced_scene_open();
     cucore_profile *profile = new_profile(s.context);
-    begin_capture(s.home);
-    queue_fill(&s, s.home, s.result, 1);
-    cucore_graph *graph = rig_keep(&s.rig, end_capture(s.home));
-    CHECK_OK(cucore_set_label(graph, "step"));
-    sim_cupti_work branch = kernel_on(s.home, "branch", 1000);
-    branch.stream = 4321;
-    expect(WORKS(kernel_on(s.home, "trunk", 1000), branch, copy_on(s.home, WORK_COPY, DTOH, 8)));
+    cucore_graph *graph = labelled_graph(&s);
+    expect(WORKS(kernel_on(s.home, "trunk", 1000), branch_on(&s, "branch", 4321),
+                 copy_on(s.home, WORK_COPY, DTOH, 8)));
     CHECK_OK(cucore_graph_launch(s.home, graph));
 
     CHECK_EQ(row_count(profile), 3);
     const char *trace = TRACE_OF(profile);
     CHECK_CONTAINS(slice_of(trace, "trunk", 0).text, ":0,\"label\":\"step\",\"stream\":\"home\"");
     CHECK_CONTAINS(slice_of(trace, "branch", 0).text,
-                   "\"label\":\"step\",\"stream\":\"stream 4321\"");
+                   "\"label\":\"step\",\"stream\":\"branch 1 of home\"");
     CHECK_CONTAINS(slice_of(trace, "copy to host", 0).text, ":8,\"label\":\"step\"");
+    traced_scene_close(&s, profile);
+}
+
+TEST_WITH_CUPTI(the_branches_of_one_streams_graphs_share_their_rows_in_a_profile) {
+    enum { GRAPHS = 40 };
+    scene s = traced_scene_open();
+    cucore_profile *profile = new_profile(s.context);
+    cucore_graph *graph = labelled_graph(&s);
+    for (uint32_t first = 4000; first < 4000 + 2 * GRAPHS; first += 2) {
+        expect(WORKS(branch_on(&s, "left", first), branch_on(&s, "right", first + 1),
+                     branch_on(&s, "left", first)));
+        CHECK_OK(cucore_graph_launch(s.home, graph));
+    }
+    const char *trace = TRACE_OF(profile);
+    CHECK_EQ(occurrences(trace, "\"stream\":\"branch 1 of home\""), 2 * GRAPHS);
+    CHECK_EQ(occurrences(trace, "\"stream\":\"branch 2 of home\""), GRAPHS);
+    CHECK_EQ(occurrences(trace, "thread_name"), 2);
+    traced_scene_close(&s, profile);
+}
+
+TEST_WITH_CUPTI(a_profile_has_branches_past_the_sixteenth_on_the_drivers_streams) {
+    enum { BRANCHES = 17 };
+    scene s = traced_scene_open();
+    cucore_profile *profile = new_profile(s.context);
+    cucore_graph *graph = labelled_graph(&s);
+    sim_cupti_work branches[BRANCHES];
+    for (uint32_t i = 0; i < BRANCHES; i++) branches[i] = branch_on(&s, "branch", 4001 + i);
+    expect(branches, BRANCHES);
+    CHECK_OK(cucore_graph_launch(s.home, graph));
+    const char *trace = TRACE_OF(profile);
+    CHECK_EQ(occurrences(trace, "\"stream\":\"branch 16 of home\""), 1);
+    CHECK_EQ(occurrences(trace, "\"stream\":\"stream 4017\""), 1);
     traced_scene_close(&s, profile);
 }
 

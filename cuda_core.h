@@ -661,7 +661,7 @@ typedef struct cucore_numa {
  *
  * allocate may run out while the deallocate of a released buffer is still to come. To wait for that
  * and try again, return true from on_shortage. The wait runs no deallocate inside a callback, nor
- * with manual_collect, where the hook must sync and then call cucore_collect. */
+ * with manual_collect, where the hook must call cucore_collect before and after a stream's sync. */
 typedef struct cucore_mr_custom_options {
     const char *label;
     cucore_location location; /* If it is zero, the driver is asked about each allocation. */
@@ -704,7 +704,8 @@ CUDA_CORE_API cucore_status cucore_context_get_memory(cucore_context *context, s
 /* Creates a resource from the program's own callbacks. If it succeeds, it takes over options->self.
  * It does not touch the driver.
  *
- * After its allocate has run out of memory, it is not called again for the library's own retry. */
+ * After its allocate has run out of memory, it is called again only for on_shortage, or once a
+ * capture has let go of a released buffer. */
 CUDA_CORE_API cucore_status cucore_mr_create_custom(const cucore_mr_custom_options *options,
                                                     cucore_mr **mr);
 
@@ -4324,9 +4325,8 @@ CUCOREI_SHARED void cucorei_hook_tend_heaps(void);
  * its address. It leaves any other object alone. */
 CUCOREI_SHARED void cucorei_hook_keep_for_captures(struct cucorei_object *object);
 
-/* The memory layer lets go of the released buffers that open captures are unlikely to need, and
- * says whether there were any. */
-CUCOREI_SHARED bool cucorei_hook_give_up_unlikely(void);
+/* The memory layer lets go of the released buffers that open captures are unlikely to need. */
+CUCOREI_SHARED void cucorei_hook_give_up_unlikely(void);
 
 /* The memory layer warns that a buffer may have been marked only after its work on a stream. */
 CUCOREI_SHARED void cucorei_hook_warn_of_late_mark(cucore_stream *stream);
@@ -17864,25 +17864,27 @@ static inline cucorei_atomic *cucorei_hidden_bytes(int device) {
 
 /* ---- Running out of memory (shortage.c) ---- */
 
-/* Other threads may take what an allocation has reclaimed, or leave it more to reclaim. Since they
- * can go on for ever, each of those earns only so many further tries. */
-enum { CUCOREI_MOST_RETRIES = 64 };
+/* Gives how many of the buffers that were kept for captures have gone so far. */
+static inline uint64_t cucorei_watch_count_dropped(void) {
+    return cucorei_atomic_load(&cucorei_globals.watches.dropped);
+}
 
 /* One allocation's attempts to get memory that has run out. */
 typedef struct cucorei_shortage {
     cucore_mr *mr;                /* It is NULL for an array. */
     cucorei_context_state *state; /* It is NULL if the memory belongs to no context. */
     size_t size;
-    unsigned kept_retries; /* How many tries in a row were for buffers that a capture had kept. */
+    uint64_t dropped;      /* So many kept buffers had gone before the latest try. */
+    unsigned kept_retries; /* How many tries since the hook were for kept buffers. */
     bool has_reclaimed;
-    bool missed_kept;   /* The last reclaim passed over buffers that were kept for a capture. */
     bool hook_is_spent; /* The program's hook has been asked, and released nothing. */
     bool is_at_limit;   /* The pool's budget or max_size is in the way, and not the device. */
 } cucorei_shortage;
 
 static inline cucorei_shortage cucorei_shortage_of(cucore_mr *mr, cucorei_context_state *state,
                                                    size_t size) {
-    cucorei_shortage shortage = {mr, state, size, 0, false, false, false, false};
+    uint64_t dropped = cucorei_watch_count_dropped();
+    cucorei_shortage shortage = {mr, state, size, dropped, 0, false, false, false};
     return shortage;
 }
 
@@ -18219,10 +18221,8 @@ CUCOREI_SHARED void cucorei_watch_begin(cucorei_watch *watch, const cucore_strea
 /* Ends a watch, and lets go of the buffers that no other one needs. */
 CUCOREI_SHARED void cucorei_watch_end(cucorei_watch *watch);
 
-/* Whether cucorei_hook_give_up_unlikely would find a buffer now. */
-CUCOREI_SHARED bool cucorei_watch_keeps_unlikely(void);
-
-/* Whether there is such a buffer, or any has begun to go since watches.dropped had this value. */
+/* Whether cucorei_hook_give_up_unlikely would find a buffer now, or any kept one has begun to go
+ * since cucorei_watch_count_dropped gave this value. */
 CUCOREI_SHARED bool cucorei_watch_has_kept_since(uint64_t dropped);
 
 /* Gives other threads time to drop the buffers that they have taken out of the lists. Until then,
@@ -18888,7 +18888,7 @@ CUDA_CORE_API cucore_mr *cucore_mr_host(void) {
 }
 
 /* Calls the user's allocate, and again for as long as it has no memory and on_shortage says so. The
- * thread is in the scope that those expect. `dropped` is what watches.dropped was when the
+ * thread is in the scope that those expect. `dropped` is the count of dropped buffers when the
  * allocation began.
  *
  * A capture may be keeping what was released before this call, or by the hook. So the first try,
@@ -18908,7 +18908,7 @@ static cucore_status cucorei_custom_ask(cucore_mr *mr, size_t size, cucore_strea
         if (!takes_kept && !may_ask)
             return cucorei_callback_result(saved, status, "the resource's allocate");
         cucorei_callback_end(saved);
-        dropped = cucorei_atomic_load(&cucorei_globals.watches.dropped);
+        dropped = cucorei_watch_count_dropped();
         has_taken_kept = takes_kept;
         if (takes_kept)
             cucorei_hook_give_up_unlikely();
@@ -18927,7 +18927,7 @@ static cucore_status cucorei_custom_allocate(cucore_mr *mr, size_t size, cucore_
     cucorei_scope scope;
     void *pointer = NULL;
     if (!mr->custom.allocate) return CUCOREI_UNSUPPORTED("this memory resource has no allocate");
-    uint64_t dropped = cucorei_atomic_load(&cucorei_globals.watches.dropped);
+    uint64_t dropped = cucorei_watch_count_dropped();
     /* Such an allocator may block anyway, so this is a chance to run the frees that must block. */
     if (!cucorei_mr_is_stream_ordered(mr) && mr->location.kind != CUCORE_MEMORY_HOST)
         cucorei_collect_before_creating();
@@ -21489,11 +21489,20 @@ CUCOREI_SHARED CUCOREI_COLD bool cucorei_shortage_call_hook(cucorei_shortage *sh
     return tries_again;
 }
 
+/* Makes captures give up what they keep, and says whether any kept buffer has gone since the last
+ * look. One that went when its capture ended has made room too. */
+static bool cucorei_shortage_take_kept(cucorei_shortage *shortage) {
+    uint64_t before = shortage->dropped;
+    cucorei_hook_give_up_unlikely();
+    cucorei_watch_await_leaving(cucorei_os_time());
+    shortage->dropped = cucorei_watch_count_dropped();
+    return shortage->dropped != before;
+}
+
 CUCOREI_SHARED CUCOREI_COLD bool cucorei_shortage_ask_program(cucorei_shortage *shortage) {
-    /* A capture that has ended since the reclaim leaves nothing to give up, but has made room. */
-    bool has_made_room = cucorei_hook_give_up_unlikely() || shortage->missed_kept;
-    shortage->missed_kept = false;
-    if (has_made_room && shortage->kept_retries < CUCOREI_MOST_RETRIES) {
+    /* Other threads' captures may go on for ever, and must not put off the hook or a refusal. */
+    enum { MOST_KEPT_RETRIES = 16 };
+    if (cucorei_shortage_take_kept(shortage) && shortage->kept_retries < MOST_KEPT_RETRIES) {
         shortage->kept_retries++;
         return true;
     }
@@ -21506,8 +21515,8 @@ CUCOREI_SHARED cucore_status cucorei_shortage_reclaim(cucorei_shortage *shortage
     CUCOREI_ASSERT_CURRENT(shortage->state->handle);
     cucorei_pool *pool = cucorei_pool_built_in(shortage->state);
     shortage->has_reclaimed = true;
-    shortage->missed_kept = cucorei_watch_keeps_unlikely();
     cucorei_watch_await_leaving(cucorei_os_time());
+    shortage->dropped = cucorei_watch_count_dropped();
     cucorei_collect_due(CUCOREI_WAITS_FOR_WORK);
     cucorei_scrap_destroy_everywhere();
     if (pool) CUCOREI_TRY(cucorei_pool_trim(pool));
@@ -21678,9 +21687,10 @@ static cucore_status cucorei_request_fit_under(cucorei_pool_request *request, cu
 /* Whether a request would fit beside the pool's live memory, and has only lost what it reclaimed to
  * other threads. It then gets a limited number of further tries. */
 static bool cucorei_request_was_overtaken(const cucorei_pool_request *request) {
+    enum { MOST_RECLAIMS = 64 };
     cucorei_pool *pool = request->pool;
     size_t available = 0, total = 0;
-    if (!request->reclaims || request->reclaims >= CUCOREI_MOST_RETRIES) return false;
+    if (!request->reclaims || request->reclaims >= MOST_RECLAIMS) return false;
     if (!pool->handle || pool->kind != CUCORE_MEMORY_DEVICE) return false;
     /* Whoever took the memory is either still in its request, or has been charged for it. */
     if (cucorei_atomic_load(&pool->requests) == 1 &&
@@ -22480,11 +22490,11 @@ static cucore_buffer *cucorei_kept_take(cucorei_kept_buffers *kept, bool regardl
     return taken;
 }
 
-/* Lets go of all such buffers, and says whether there were any. */
-static bool cucorei_kept_drop(cucorei_kept_buffers *kept, bool regardless) {
-    for (bool had_any = false;; had_any = true) {
+/* Lets go of all such buffers. */
+static void cucorei_kept_drop(cucorei_kept_buffers *kept, bool regardless) {
+    for (;;) {
         cucore_buffer *buffer = cucorei_kept_take(kept, regardless);
-        if (!buffer) return had_any;
+        if (!buffer) return;
         /* This is not the release that the program made, so its callback counts as deferred. */
         if (cucorei_globals.config.manual_collect)
             cucorei_object_drop_later(buffer);
@@ -22517,7 +22527,7 @@ CUCOREI_SHARED void cucorei_watch_end(cucorei_watch *watch) {
     cucorei_kept_drop(&all->unlikely, false);
 }
 
-CUCOREI_SHARED bool cucorei_watch_keeps_unlikely(void) {
+static bool cucorei_watch_keeps_unlikely(void) {
     cucorei_global_lock_acquire(CUCOREI_RANK_WATCHES);
     bool keeps = cucorei_globals.watches.unlikely.first != NULL;
     cucorei_global_lock_release(CUCOREI_RANK_WATCHES);
@@ -22528,12 +22538,12 @@ CUCOREI_SHARED bool cucorei_watch_keeps_unlikely(void) {
 CUCOREI_SHARED bool cucorei_watch_has_kept_since(uint64_t dropped) {
     const cucorei_watches *all = &cucorei_globals.watches;
     return cucorei_watch_keeps_unlikely() || cucorei_atomic_load(&all->leaving) ||
-           cucorei_atomic_load(&all->dropped) != dropped;
+           cucorei_watch_count_dropped() != dropped;
 }
 
 /* The list need not be empty when no watch is open, since the last one may be ending just now. */
-CUCOREI_SHARED bool cucorei_hook_give_up_unlikely(void) {
-    return cucorei_kept_drop(&cucorei_globals.watches.unlikely, true);
+CUCOREI_SHARED void cucorei_hook_give_up_unlikely(void) {
+    cucorei_kept_drop(&cucorei_globals.watches.unlikely, true);
 }
 
 /* Whether the program may destroy a handle that a buffer's free needs, once its release returns. */

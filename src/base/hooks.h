@@ -46,9 +46,8 @@ CUCOREI_SHARED void cucorei_hook_tend_heaps(void);
  * its address. It leaves any other object alone. */
 CUCOREI_SHARED void cucorei_hook_keep_for_captures(struct cucorei_object *object);
 
-/* The memory layer lets go of the released buffers that open captures are unlikely to need, and
- * says whether there were any. */
-CUCOREI_SHARED bool cucorei_hook_give_up_unlikely(void);
+/* The memory layer lets go of the released buffers that open captures are unlikely to need. */
+CUCOREI_SHARED void cucorei_hook_give_up_unlikely(void);
 
 /* The memory layer warns that a buffer may have been marked only after its work on a stream. */
 CUCOREI_SHARED void cucorei_hook_warn_of_late_mark(cucore_stream *stream);

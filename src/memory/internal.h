@@ -847,25 +847,27 @@ static inline cucorei_atomic *cucorei_hidden_bytes(int device) {
 
 /* ---- Running out of memory (shortage.c) ---- */
 
-/* Other threads may take what an allocation has reclaimed, or leave it more to reclaim. Since they
- * can go on for ever, each of those earns only so many further tries. */
-enum { CUCOREI_MOST_RETRIES = 64 };
+/* Gives how many of the buffers that were kept for captures have gone so far. */
+static inline uint64_t cucorei_watch_count_dropped(void) {
+    return cucorei_atomic_load(&cucorei_globals.watches.dropped);
+}
 
 /* One allocation's attempts to get memory that has run out. */
 typedef struct cucorei_shortage {
     cucore_mr *mr;                /* It is NULL for an array. */
     cucorei_context_state *state; /* It is NULL if the memory belongs to no context. */
     size_t size;
-    unsigned kept_retries; /* How many tries in a row were for buffers that a capture had kept. */
+    uint64_t dropped;      /* So many kept buffers had gone before the latest try. */
+    unsigned kept_retries; /* How many tries since the hook were for kept buffers. */
     bool has_reclaimed;
-    bool missed_kept;   /* The last reclaim passed over buffers that were kept for a capture. */
     bool hook_is_spent; /* The program's hook has been asked, and released nothing. */
     bool is_at_limit;   /* The pool's budget or max_size is in the way, and not the device. */
 } cucorei_shortage;
 
 static inline cucorei_shortage cucorei_shortage_of(cucore_mr *mr, cucorei_context_state *state,
                                                    size_t size) {
-    cucorei_shortage shortage = {mr, state, size, 0, false, false, false, false};
+    uint64_t dropped = cucorei_watch_count_dropped();
+    cucorei_shortage shortage = {mr, state, size, dropped, 0, false, false, false};
     return shortage;
 }
 
@@ -1202,10 +1204,8 @@ CUCOREI_SHARED void cucorei_watch_begin(cucorei_watch *watch, const cucore_strea
 /* Ends a watch, and lets go of the buffers that no other one needs. */
 CUCOREI_SHARED void cucorei_watch_end(cucorei_watch *watch);
 
-/* Whether cucorei_hook_give_up_unlikely would find a buffer now. */
-CUCOREI_SHARED bool cucorei_watch_keeps_unlikely(void);
-
-/* Whether there is such a buffer, or any has begun to go since watches.dropped had this value. */
+/* Whether cucorei_hook_give_up_unlikely would find a buffer now, or any kept one has begun to go
+ * since cucorei_watch_count_dropped gave this value. */
 CUCOREI_SHARED bool cucorei_watch_has_kept_since(uint64_t dropped);
 
 /* Gives other threads time to drop the buffers that they have taken out of the lists. Until then,

@@ -78,9 +78,10 @@ static cucore_status cucorei_request_fit_under(cucorei_pool_request *request, cu
 /* Whether a request would fit beside the pool's live memory, and has only lost what it reclaimed to
  * other threads. It then gets a limited number of further tries. */
 static bool cucorei_request_was_overtaken(const cucorei_pool_request *request) {
+    enum { MOST_RECLAIMS = 64 };
     cucorei_pool *pool = request->pool;
     size_t available = 0, total = 0;
-    if (!request->reclaims || request->reclaims >= CUCOREI_MOST_RETRIES) return false;
+    if (!request->reclaims || request->reclaims >= MOST_RECLAIMS) return false;
     if (!pool->handle || pool->kind != CUCORE_MEMORY_DEVICE) return false;
     /* Whoever took the memory is either still in its request, or has been charged for it. */
     if (cucorei_atomic_load(&pool->requests) == 1 &&

@@ -49,7 +49,7 @@ typedef struct cucore_numa {
  *
  * allocate may run out while the deallocate of a released buffer is still to come. To wait for that
  * and try again, return true from on_shortage. The wait runs no deallocate inside a callback, nor
- * with manual_collect, where the hook must sync and then call cucore_collect. */
+ * with manual_collect, where the hook must call cucore_collect before and after a stream's sync. */
 typedef struct cucore_mr_custom_options {
     const char *label;
     cucore_location location; /* If it is zero, the driver is asked about each allocation. */
@@ -92,7 +92,8 @@ CUDA_CORE_API cucore_status cucore_context_get_memory(cucore_context *context, s
 /* Creates a resource from the program's own callbacks. If it succeeds, it takes over options->self.
  * It does not touch the driver.
  *
- * After its allocate has run out of memory, it is not called again for the library's own retry. */
+ * After its allocate has run out of memory, it is called again only for on_shortage, or once a
+ * capture has let go of a released buffer. */
 CUDA_CORE_API cucore_status cucore_mr_create_custom(const cucore_mr_custom_options *options,
                                                     cucore_mr **mr);
 

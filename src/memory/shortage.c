@@ -41,11 +41,20 @@ CUCOREI_SHARED CUCOREI_COLD bool cucorei_shortage_call_hook(cucorei_shortage *sh
     return tries_again;
 }
 
+/* Makes captures give up what they keep, and says whether any kept buffer has gone since the last
+ * look. One that went when its capture ended has made room too. */
+static bool cucorei_shortage_take_kept(cucorei_shortage *shortage) {
+    uint64_t before = shortage->dropped;
+    cucorei_hook_give_up_unlikely();
+    cucorei_watch_await_leaving(cucorei_os_time());
+    shortage->dropped = cucorei_watch_count_dropped();
+    return shortage->dropped != before;
+}
+
 CUCOREI_SHARED CUCOREI_COLD bool cucorei_shortage_ask_program(cucorei_shortage *shortage) {
-    /* A capture that has ended since the reclaim leaves nothing to give up, but has made room. */
-    bool has_made_room = cucorei_hook_give_up_unlikely() || shortage->missed_kept;
-    shortage->missed_kept = false;
-    if (has_made_room && shortage->kept_retries < CUCOREI_MOST_RETRIES) {
+    /* Other threads' captures may go on for ever, and must not put off the hook or a refusal. */
+    enum { MOST_KEPT_RETRIES = 16 };
+    if (cucorei_shortage_take_kept(shortage) && shortage->kept_retries < MOST_KEPT_RETRIES) {
         shortage->kept_retries++;
         return true;
     }
@@ -58,8 +67,8 @@ CUCOREI_SHARED cucore_status cucorei_shortage_reclaim(cucorei_shortage *shortage
     CUCOREI_ASSERT_CURRENT(shortage->state->handle);
     cucorei_pool *pool = cucorei_pool_built_in(shortage->state);
     shortage->has_reclaimed = true;
-    shortage->missed_kept = cucorei_watch_keeps_unlikely();
     cucorei_watch_await_leaving(cucorei_os_time());
+    shortage->dropped = cucorei_watch_count_dropped();
     cucorei_collect_due(CUCOREI_WAITS_FOR_WORK);
     cucorei_scrap_destroy_everywhere();
     if (pool) CUCOREI_TRY(cucorei_pool_trim(pool));

@@ -72,11 +72,11 @@ static cucore_buffer *cucorei_kept_take(cucorei_kept_buffers *kept, bool regardl
     return taken;
 }
 
-/* Lets go of all such buffers, and says whether there were any. */
-static bool cucorei_kept_drop(cucorei_kept_buffers *kept, bool regardless) {
-    for (bool had_any = false;; had_any = true) {
+/* Lets go of all such buffers. */
+static void cucorei_kept_drop(cucorei_kept_buffers *kept, bool regardless) {
+    for (;;) {
         cucore_buffer *buffer = cucorei_kept_take(kept, regardless);
-        if (!buffer) return had_any;
+        if (!buffer) return;
         /* This is not the release that the program made, so its callback counts as deferred. */
         if (cucorei_globals.config.manual_collect)
             cucorei_object_drop_later(buffer);
@@ -109,7 +109,7 @@ CUCOREI_SHARED void cucorei_watch_end(cucorei_watch *watch) {
     cucorei_kept_drop(&all->unlikely, false);
 }
 
-CUCOREI_SHARED bool cucorei_watch_keeps_unlikely(void) {
+static bool cucorei_watch_keeps_unlikely(void) {
     cucorei_global_lock_acquire(CUCOREI_RANK_WATCHES);
     bool keeps = cucorei_globals.watches.unlikely.first != NULL;
     cucorei_global_lock_release(CUCOREI_RANK_WATCHES);
@@ -120,12 +120,12 @@ CUCOREI_SHARED bool cucorei_watch_keeps_unlikely(void) {
 CUCOREI_SHARED bool cucorei_watch_has_kept_since(uint64_t dropped) {
     const cucorei_watches *all = &cucorei_globals.watches;
     return cucorei_watch_keeps_unlikely() || cucorei_atomic_load(&all->leaving) ||
-           cucorei_atomic_load(&all->dropped) != dropped;
+           cucorei_watch_count_dropped() != dropped;
 }
 
 /* The list need not be empty when no watch is open, since the last one may be ending just now. */
-CUCOREI_SHARED bool cucorei_hook_give_up_unlikely(void) {
-    return cucorei_kept_drop(&cucorei_globals.watches.unlikely, true);
+CUCOREI_SHARED void cucorei_hook_give_up_unlikely(void) {
+    cucorei_kept_drop(&cucorei_globals.watches.unlikely, true);
 }
 
 /* Whether the program may destroy a handle that a buffer's free needs, once its release returns. */

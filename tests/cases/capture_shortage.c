@@ -320,7 +320,7 @@ static void have_a_bystander_released(void) {
 }
 
 static void bystanders_finish(ending *self) {
-    end_the_capture(self);
+    if (self->captured) end_the_capture(self);
     for (int i = bystanders.released; i < BYSTANDERS; i++) cucore_release(bystanders.buffers[i]);
     watched_scene_close(&self->scene);
 }
@@ -361,35 +361,97 @@ TEST(other_threads_releases_in_a_capture_do_not_put_off_a_custom_resources_refus
     CHECK_EQ(bystanders.released, 2);
 }
 
-/* Stands in for cuMemAlloc on a device that stays full. */
-static int find_no_memory_beside_a_release(void *pointer, size_t size) {
+static bool ask_for_another_try(void *user, cucore_mr *mr, size_t bytes) {
+    return !give_up(user, mr, bytes);
+}
+
+static cucore_status count_and_refuse(void *asks, size_t size, cucore_stream *stream,
+                                      void **pointer) {
+    (void)size;
+    (void)stream;
+    (void)pointer;
+    ++*(int *)asks;
+    return CUCORE_ERROR_OUT_OF_MEMORY;
+}
+
+TEST(a_custom_resource_is_asked_once_more_for_a_kept_buffer_and_once_more_for_the_hook) {
+    restart_with_a_hook(ask_for_another_try);
+    ending self = {0};
+    int asks = 0;
+    cucore_mr_custom_options options = {.self = &asks,
+                                        .allocate = count_and_refuse,
+                                        .deallocate = free_nothing,
+                                        .location = {CUCORE_MEMORY_HOST, 0}};
+    cucore_mr *mr;
+    CHECK_OK(cucore_mr_create_custom(&options, &mr));
+    bystanders_start(&self);
+    have_a_bystander_released();
+    time_allocation(&self, mr, 1, NULL);
+    cucore_release(mr);
+    bystanders_finish(&self);
+    CHECK_EQ(asks, 3);
+}
+
+/* A device that stays full, and what other threads do during each try to allocate there. */
+static struct {
+    ending ending;
+    int tries;
+    void (*during_a_try)(void);
+} full_device;
+
+static int find_no_memory(void *pointer, size_t size) {
     enum { DRIVER_OUT_OF_MEMORY = 2 };
     (void)pointer;
     (void)size;
-    have_a_bystander_released();
+    full_device.tries++;
+    full_device.during_a_try();
     return DRIVER_OUT_OF_MEMORY;
 }
 
 static void *find_symbol_of_a_full_device(void *user, const char *name) {
-    if (strcmp(name, "cuMemAlloc_v2") == 0)
-        return (void *)(uintptr_t)find_no_memory_beside_a_release;
+    if (strcmp(name, "cuMemAlloc_v2") == 0) return (void *)(uintptr_t)find_no_memory;
     return sim()->find_symbol(user, name);
 }
 
-TEST(other_threads_releases_in_a_capture_do_not_put_off_a_full_devices_refusal_for_ever) {
-    NEEDS_SIM();
+static int count_tries_on_a_full_device(void (*during_a_try)(void),
+                                        bool (*hook)(void *user, cucore_mr *mr, size_t bytes)) {
     cucore_config config = harness_config();
+    ending *self = &full_device.ending;
     config.find_driver_symbol = find_symbol_of_a_full_device;
-    config.on_shortage = give_up;
+    config.on_shortage = hook;
     harness_restart(&config);
-    ending self = {0};
+    memset(&full_device, 0, sizeof full_device);
+    full_device.during_a_try = during_a_try;
     hook_calls = 0;
-    bystanders_start(&self);
-    time_allocation(&self, rig_mr(&self.scene.rig, PLAIN_DEVICE), MIB, self.scene.other);
-    bystanders_finish(&self);
-    CHECK_EQ(self.status, CUCORE_ERROR_OUT_OF_MEMORY);
-    CHECK(bystanders.released > 2 && bystanders.released < BYSTANDERS);
+    bystanders_start(self);
+    time_allocation(self, rig_mr(&self->scene.rig, PLAIN_DEVICE), MIB, self->scene.other);
+    bystanders_finish(self);
+    CHECK_EQ(self->status, CUCORE_ERROR_OUT_OF_MEMORY);
+    return full_device.tries;
+}
+
+/* The first try is followed by one after the reclaim, and one after the hook if that asks. */
+TEST(other_threads_releases_in_a_capture_earn_only_so_many_tries_on_a_full_device) {
+    enum { FOR_KEPT_BUFFERS = 16 };
+    NEEDS_SIM();
+    int tries = count_tries_on_a_full_device(have_a_bystander_released, give_up);
+    CHECK_EQ(tries, 2 + FOR_KEPT_BUFFERS);
     CHECK_EQ(hook_calls, 1);
+    tries = count_tries_on_a_full_device(have_a_bystander_released, ask_for_another_try);
+    CHECK_EQ(tries, 3 + 2 * FOR_KEPT_BUFFERS);
+    CHECK_EQ(hook_calls, 1);
+}
+
+static void keep_and_drop_a_buffer_in_the_second_try(void) {
+    if (full_device.tries != 2) return;
+    have_a_bystander_released();
+    run_on_threads(1, end_the_capture, &full_device.ending);
+    full_device.ending.captured = NULL;
+}
+
+TEST(a_full_device_is_tried_again_for_a_buffer_that_a_capture_has_kept_only_since_the_reclaim) {
+    NEEDS_SIM();
+    CHECK_EQ(count_tries_on_a_full_device(keep_and_drop_a_buffer_in_the_second_try, NULL), 3);
 }
 
 TEST(the_hook_hears_of_an_impossible_size_while_a_capture_keeps_a_buffer) {

@@ -21,15 +21,42 @@ held_up='until_its_last_launch green_context_shares a_buffer_knows_of_its_work_o
     a_borrowed_handle_may_go_after_its_release a_release_does_not_make_the_home_wait
     a_mark_that_may_have_come_too_late'
 
-# Each shard has its own copy of the tool, on ports of its own. Now and then a new process hangs
-# in the tool's own library, as the driver starts. So the timeout is short, and the case runs again.
-# That would hide a rare hang of the library's own, which `make test` is there to find.
+# Each shard has its own copy of the tool, on ports of its own.
 # shellcheck disable=SC2016
 with_tool='exec compute-sanitizer --target-processes all --report-api-errors no --error-exitcode 1 \
     --port $((20000 + $$ % 1000 * 32)) --max-connections 32 "$@"'
 
-# The cases that run alone measure time or free memory, which the tool changes. The lists are split
-# into words on purpose.
-# shellcheck disable=SC2046,SC2086
-exec sh tests/shards.sh --no-alone "${GPU_JOBS:-8}" sh -c "$with_tool" sh "$build/tests" \
-    --timeout 15 --tries 4 ${ONLY:-} $(printf -- '--exclude %s ' $conditional $disturbed $held_up)
+log=$(mktemp) || exit 2
+trap 'rm -f "$log"' EXIT
+
+# usage: run_cases SHARDS SECONDS PART...
+# Returns if the cases pass, or fail only by timing out. It then sets `late` to those that did.
+run_cases() {
+    shards=$1 seconds=$2
+    shift 2
+    # The cases that run alone measure time or free memory, which the tool changes. The lists are
+    # split into words on purpose.
+    # shellcheck disable=SC2046,SC2086
+    sh tests/shards.sh --no-alone "$shards" sh -c "$with_tool" sh "$build/tests" --timeout "$seconds" \
+        "$@" $(printf -- '--exclude %s ' $conditional $disturbed $held_up) | tee "$log"
+    late=$(sed -n 's/^\([a-z0-9_]*\): still running after .*/\1/p' "$log")
+    failures=$(sed -n '$s/.* passed, \([0-9]*\) failed, .*/\1/p' "$log")
+    if grep -q 'ERROR SUMMARY: [1-9]' "$log" || [ "$failures" != $(($(echo "$late" | wc -w))) ]; then
+        echo 'The suite fails under compute-sanitizer.'
+        exit 1
+    fi
+}
+
+# shellcheck disable=SC2086
+run_cases "${GPU_JOBS:-8}" 15 ${ONLY:-}
+
+# Now and then a new process hangs in the tool's own library, as the driver starts. The next ones
+# under that copy of the tool then tend to hang too, so the case gets a new copy. That would hide a
+# rare hang of the library's own, which `make test` is there to find.
+for name in $late; do
+    echo "$name timed out, and runs again."
+    run_cases 1 30 "$name"
+    [ -z "$late" ] || run_cases 1 30 "$name"
+    [ -z "$late" ] || { echo "$name timed out three times." && exit 1; }
+done
+echo 'Every case that ran has passed under compute-sanitizer.'

@@ -11,11 +11,10 @@
 #include "runner.h"
 
 static const char usage[] =
-    "usage: %s [PART...] [--exclude PART]... [--timeout SECONDS] [--tries COUNT]\n"
-    "           [--list] [--share FOLDER | --alone]\n"
+    "usage: %s [PART...] [--exclude PART]... [--timeout SECONDS] [--list]\n"
+    "           [--share FOLDER | --alone]\n"
     "       %s --run NAME\n"
     "PART selects the cases with it in their name or file name.\n"
-    "--tries runs a case up to that many times if it times out, so it can hide a hang.\n"
     "--share divides the cases among all processes that are given the same empty FOLDER.\n"
     "--alone runs the cases that --share leaves out, since nothing may run beside them.\n"
     "--run runs one case in this very process, for a debugger.\n";
@@ -35,13 +34,13 @@ struct filters {
 
 static struct {
     struct filters included, excluded;
-    int timeout, tries;
+    int timeout;
     const char *shared_folder;
     bool list, alone;
-} options = {.timeout = 120, .tries = 1};
+} options = {.timeout = 120};
 
 static harness_child worker;
-static int passed, failed, skipped, timeouts;
+static int passed, failed, skipped;
 
 void harness_register(harness_case test) {
     if (case_count == MAX_CASES) abort();
@@ -128,7 +127,6 @@ harness_child harness_start_helper(const char *name, const char *environment) {
 static enum outcome report_ending(const char *name, int status) {
     if (status == CHILD_TIMED_OUT) {
         printf("%s: still running after %d s\n", name, options.timeout);
-        timeouts++;
     } else if (status > 128) {
         printf("%s: ended by signal %d\n", name, status - 128);
     } else {
@@ -156,25 +154,10 @@ static enum outcome run_isolated(const harness_case *test) {
     return report_ending(test->name, status);
 }
 
-static enum outcome run_once(int request) {
-    if (request == DESCRIBE_DRIVER) return ask_worker(request, "starting the driver");
-    const harness_case *test = &cases[request];
-    return test->environment ? run_isolated(test) : ask_worker(request, test->name);
-}
-
-static enum outcome run_until_in_time(int request) {
-    for (int tries = 1;; tries++) {
-        int timeouts_before = timeouts;
-        enum outcome outcome = run_once(request);
-        if (timeouts == timeouts_before || tries == options.tries) return outcome;
-        puts("note it is tried again, since it timed out");
-    }
-}
-
 static void run_and_count(int index) {
     const harness_case *test = &cases[index];
     time_t started = time(NULL);
-    enum outcome outcome = run_until_in_time(index);
+    enum outcome outcome = test->environment ? run_isolated(test) : ask_worker(index, test->name);
     if (outcome != SKIPPED) printf("%s %s\n", outcome == PASSED ? "ok  " : "FAIL", test->name);
     long seconds = (long)(time(NULL) - started);
     if (seconds >= SLOW_SECONDS) printf("note %s took %ld s\n", test->name, seconds);
@@ -224,7 +207,8 @@ static int supervise(void) {
         if (!is_selected(&cases[i])) continue;
         any_selected = true;
         if (!falls_to_this_process(i)) continue;
-        if (!driver_described && run_until_in_time(DESCRIBE_DRIVER) != PASSED) failed++;
+        if (!driver_described && ask_worker(DESCRIBE_DRIVER, "starting the driver") != PASSED)
+            failed++;
         driver_described = true;
         run_and_count(i);
     }
@@ -254,8 +238,6 @@ static bool parse_options(int count, char **words) {
             options.excluded.parts[options.excluded.count++] = words[++i];
         } else if (strcmp(words[i], "--timeout") == 0 && i + 1 < count) {
             options.timeout = atoi(words[++i]);
-        } else if (strcmp(words[i], "--tries") == 0 && i + 1 < count) {
-            options.tries = atoi(words[++i]);
         } else if (words[i][0] != '-') {
             options.included.parts[options.included.count++] = words[i];
         } else {
@@ -263,7 +245,7 @@ static bool parse_options(int count, char **words) {
         }
     }
     if (options.alone && options.shared_folder) return false;
-    return options.timeout > 0 && options.timeout <= 86400 && options.tries > 0;
+    return options.timeout > 0 && options.timeout <= 86400;
 }
 
 int main(int count, char **words) {

@@ -18888,31 +18888,31 @@ CUDA_CORE_API cucore_mr *cucore_mr_host(void) {
 }
 
 /* Calls the user's allocate, and again for as long as it has no memory and on_shortage says so. The
- * thread is in the scope that those expect. `dropped` is the count of dropped buffers when the
- * allocation began.
+ * thread is in the scope that those expect.
  *
  * A capture may be keeping what was released before this call, or by the hook. So the first try,
  * and each one after the hook, earns one more once that has been given up. It earns no more than
  * one, since other threads' captures may go on for ever and must not put off a refusal. */
-static cucore_status cucorei_custom_ask(cucore_mr *mr, size_t size, cucore_stream *stream,
-                                        uint64_t dropped, void **pointer) {
-    cucorei_shortage shortage = cucorei_shortage_of(mr, stream ? stream->state : NULL, size);
-    bool has_taken_kept = false;
+static cucore_status cucorei_custom_ask(cucorei_shortage *shortage, cucore_stream *stream,
+                                        void **pointer) {
+    const cucore_mr *mr = shortage->mr;
+    size_t size = shortage->size;
     for (;;) {
         cucorei_callback saved = cucorei_callback_begin();
         cucore_status status = mr->custom.allocate(mr->custom.self, size, stream, pointer);
         bool has_run_out =
             status == CUCORE_ERROR_OUT_OF_MEMORY || (status == CUCORE_OK && !*pointer);
-        bool takes_kept = has_run_out && !has_taken_kept && cucorei_watch_has_kept_since(dropped);
-        bool may_ask = has_run_out && cucorei_shortage_may_ask(&shortage);
+        bool takes_kept = has_run_out && !shortage->kept_retries &&
+                          cucorei_watch_has_kept_since(shortage->dropped);
+        bool may_ask = has_run_out && cucorei_shortage_may_ask(shortage);
         if (!takes_kept && !may_ask)
             return cucorei_callback_result(saved, status, "the resource's allocate");
         cucorei_callback_end(saved);
-        dropped = cucorei_watch_count_dropped();
-        has_taken_kept = takes_kept;
+        shortage->dropped = cucorei_watch_count_dropped();
+        shortage->kept_retries = takes_kept ? 1 : 0;
         if (takes_kept)
             cucorei_hook_give_up_unlikely();
-        else if (!cucorei_shortage_call_hook(&shortage))
+        else if (!cucorei_shortage_call_hook(shortage))
             return status == CUCORE_OK
                        ? status
                        : CUCOREI_FAIL(status, "the resource's allocate has no memory for %zu bytes",
@@ -18927,13 +18927,12 @@ static cucore_status cucorei_custom_allocate(cucore_mr *mr, size_t size, cucore_
     cucorei_scope scope;
     void *pointer = NULL;
     if (!mr->custom.allocate) return CUCOREI_UNSUPPORTED("this memory resource has no allocate");
-    uint64_t dropped = cucorei_watch_count_dropped();
+    cucorei_shortage shortage = cucorei_shortage_of(mr, stream ? stream->state : NULL, size);
     /* Such an allocator may block anyway, so this is a chance to run the frees that must block. */
     if (!cucorei_mr_is_stream_ordered(mr) && mr->location.kind != CUCORE_MEMORY_HOST)
         cucorei_collect_before_creating();
     CUCOREI_TRY(cucorei_scope_enter(stream ? stream->state->handle : NULL, &scope));
-    CUCOREI_TRY(
-        cucorei_scope_leave(&scope, cucorei_custom_ask(mr, size, stream, dropped, &pointer)));
+    CUCOREI_TRY(cucorei_scope_leave(&scope, cucorei_custom_ask(&shortage, stream, &pointer)));
     if (!pointer)
         return CUCOREI_FAIL(CUCORE_ERROR_OUT_OF_MEMORY,
                             "the resource's allocate gave NULL for %zu bytes", size);

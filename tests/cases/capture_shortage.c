@@ -150,6 +150,18 @@ TEST(an_allocation_reclaims_again_if_a_capture_has_ended_meanwhile) {
     watched_scene_close(s);
 }
 
+static cucore_mr *
+new_host_resource(void *self, cucore_status (*allocate)(void *, size_t, cucore_stream *, void **),
+                  void (*deallocate)(void *, void *, size_t, cucore_stream *)) {
+    cucore_mr_custom_options options = {.self = self,
+                                        .allocate = allocate,
+                                        .deallocate = deallocate,
+                                        .location = {CUCORE_MEMORY_HOST, 0}};
+    cucore_mr *mr;
+    CHECK_OK(cucore_mr_create_custom(&options, &mr));
+    return mr;
+}
+
 /* A resource that has memory only once its owner has been released. */
 static cucore_status allocate_after_release(void *owner, size_t size, cucore_stream *stream,
                                             void **pointer) {
@@ -163,12 +175,7 @@ static cucore_status allocate_after_release(void *owner, size_t size, cucore_str
 TEST(a_custom_resource_that_runs_out_makes_a_capture_give_up_what_it_keeps) {
     ending self = {.scene = watched_scene_open()};
     counting_owner owner = {0};
-    cucore_mr_custom_options options = {.self = &owner,
-                                        .allocate = allocate_after_release,
-                                        .deallocate = free_nothing,
-                                        .location = {CUCORE_MEMORY_HOST, 0}};
-    cucore_mr *mr;
-    CHECK_OK(cucore_mr_create_custom(&options, &mr));
+    cucore_mr *mr = new_host_resource(&owner, allocate_after_release, free_nothing);
     self.large = counted_buffer(&self.scene, &owner, NULL);
     begin_the_capture(&self);
     run_on_threads(1, cucore_release, self.large);
@@ -212,13 +219,9 @@ static void free_the_slot(void *user, void *pointer, size_t size, cucore_stream 
 
 /* Gives the slot to a buffer, whose free wants the lock. */
 static void one_slot_take(one_slot *self) {
-    cucore_mr_custom_options options = {.self = self,
-                                        .allocate = take_the_slot,
-                                        .deallocate = free_the_slot,
-                                        .location = {CUCORE_MEMORY_HOST, 0}};
     self->ending.scene = watched_scene_open();
     interpreter_start_locked(&self->ending.python);
-    CHECK_OK(cucore_mr_create_custom(&options, &self->mr));
+    self->mr = new_host_resource(self, take_the_slot, free_the_slot);
     self->holder = buffer_from(self->mr, 1, NULL);
 }
 
@@ -348,11 +351,7 @@ static bool give_up(void *user, cucore_mr *mr, size_t bytes) {
 TEST(other_threads_releases_in_a_capture_do_not_put_off_a_custom_resources_refusal) {
     restart_with_a_hook(give_up);
     ending self = {0};
-    cucore_mr_custom_options options = {.allocate = refuse_beside_a_release,
-                                        .deallocate = free_nothing,
-                                        .location = {CUCORE_MEMORY_HOST, 0}};
-    cucore_mr *mr;
-    CHECK_OK(cucore_mr_create_custom(&options, &mr));
+    cucore_mr *mr = new_host_resource(NULL, refuse_beside_a_release, free_nothing);
     bystanders_start(&self);
     time_allocation(&self, mr, 1, NULL);
     cucore_release(mr);
@@ -378,12 +377,7 @@ TEST(a_custom_resource_is_asked_once_more_for_a_kept_buffer_and_once_more_for_th
     restart_with_a_hook(ask_for_another_try);
     ending self = {0};
     int asks = 0;
-    cucore_mr_custom_options options = {.self = &asks,
-                                        .allocate = count_and_refuse,
-                                        .deallocate = free_nothing,
-                                        .location = {CUCORE_MEMORY_HOST, 0}};
-    cucore_mr *mr;
-    CHECK_OK(cucore_mr_create_custom(&options, &mr));
+    cucore_mr *mr = new_host_resource(&asks, count_and_refuse, free_nothing);
     bystanders_start(&self);
     have_a_bystander_released();
     time_allocation(&self, mr, 1, NULL);
@@ -400,12 +394,11 @@ static struct {
 } full_device;
 
 static int find_no_memory(void *pointer, size_t size) {
-    enum { DRIVER_OUT_OF_MEMORY = 2 };
     (void)pointer;
     (void)size;
     full_device.tries++;
     full_device.during_a_try();
-    return DRIVER_OUT_OF_MEMORY;
+    return DRV_ERROR_OUT_OF_MEMORY;
 }
 
 static void *find_symbol_of_a_full_device(void *user, const char *name) {
